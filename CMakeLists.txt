@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.16)
+project(tempra VERSION 0.1.0 LANGUAGES C)
+
+option(TEMPRA_TESTS "Build the tests, and verify the graph after every pass" OFF)
+option(TEMPRA_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The evaluator must round as emitted code does, so no contraction into fused multiply-adds.
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror=switch
+                    -Werror=implicit-function-declaration -ffp-contract=off)
+if(TEMPRA_WERROR)
+  add_compile_options(-Werror)
+endif()
+add_compile_definitions(_XOPEN_SOURCE=700 _DEFAULT_SOURCE _FILE_OFFSET_BITS=64)
+
+file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*)
+add_custom_command(
+  OUTPUT embedded.c
+  COMMAND "${CMAKE_COMMAND}" "-DKERNELS=${PROJECT_SOURCE_DIR}/kernels" -DOUTPUT=embedded.c
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+  DEPENDS ${kernel_files} cmake/embed.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(tempra_core STATIC ${library_sources} "${PROJECT_BINARY_DIR}/embedded.c")
+set_target_properties(tempra_core PROPERTIES OUTPUT_NAME tempra)
+target_include_directories(tempra_core PUBLIC include src .)
+target_link_libraries(tempra_core PUBLIC m ${CMAKE_DL_LIBS})
+
+if(TEMPRA_TESTS)
+  target_compile_definitions(tempra_core PRIVATE TEMPRA_ALWAYS_VERIFY)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

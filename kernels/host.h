@@ -1,0 +1,69 @@
+/* How a program drives a model that it was not compiled with. A build for a session or a shared
+   library exports  const HostModel *tempra_host_model(void)  beside the model's own functions.
+   Saved libraries depend on this layout: only append fields, and raise the version when you do. */
+#ifndef TEMPRA_KERNELS_HOST_H
+#define TEMPRA_KERNELS_HOST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { HOST_VERSION = 1 };
+
+typedef struct {
+    const char *name;
+    int64_t lowest, highest;
+} HostDim;
+
+typedef struct {
+    int64_t size; /* -1 unless it is fixed. */
+    int32_t dim;  /* Which free dimension it equals, or -1. An input's axis is one or the other. */
+    const char *text; /* For people: "3", "batch", "2*batch" or, if the data decides, "?". */
+} HostAxis;
+
+typedef struct {
+    const char *name; /* As in the ONNX file. */
+    int32_t type;     /* ONNX's number for the element type. */
+    int32_t rank;
+    int32_t data_dependent; /* An output whose shape is known only after the run. */
+    const HostAxis *axes;
+} HostTensor;
+
+typedef struct {
+    const char *kind;  /* Such as "conv 3x3". */
+    const char *nodes; /* The ONNX nodes that it computes. */
+} HostKernel;
+
+typedef struct {
+    const int64_t *dims; /* A size for each free dimension. */
+    void *workspace;
+    size_t workspace_bytes;
+    size_t workspace_needed; /* Set by measure(), and by a run that returns STATUS_WORKSPACE. */
+    const void *weights;     /* The weights file, aligned to 64 bytes, if the model has one. */
+    uint64_t seed;           /* A run advances it. */
+    const void *const *inputs;
+    void **outputs; /* The run points a data-dependent one into the workspace. */
+    int64_t *const
+        *shapes; /* For each output. The run fills data-dependent ones, measure() the rest. */
+    const char *failure; /* After a status other than success: where and why, or NULL. */
+    /* If the build is profiled and `clock` is set, each kernel adds to its element of both arrays.
+     */
+    double (*clock)(void);
+    double *seconds, *operations;
+} HostCall;
+
+typedef struct {
+    int32_t version;
+    int32_t dim_count, input_count, output_count;
+    int32_t kernel_count; /* 0 unless the build is profiled. */
+    int32_t threads;
+    uint64_t weights_bytes; /* The size of the file that `weights` must map, or 0. */
+    const char *name, *target;
+    const HostDim *dims;
+    const HostTensor *inputs, *outputs;
+    const HostKernel *kernels;
+    int (*supported)(void);
+    int (*measure)(HostCall *call); /* From `dims`, sets `workspace_needed` and `shapes`. */
+    int (*run)(HostCall *call);
+} HostModel;
+
+#endif

@@ -1,0 +1,27 @@
+// Content hashes: BLAKE2b (RFC 7693) with a 128-bit result.
+#ifndef TEMPRA_BASE_DIGEST_H
+#define TEMPRA_BASE_DIGEST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { DIGEST_BYTES = 16 };
+
+typedef struct {
+    uint64_t state[8], total;
+    unsigned char block[128];
+    size_t used;
+} Hasher;
+
+typedef struct {
+    unsigned char bytes[DIGEST_BYTES];
+    char hex[2 * DIGEST_BYTES + 1];
+} Digest;
+
+Hasher hasher_start(void);
+void hasher_add(Hasher *hasher, const void *data, size_t bytes);
+// Adds the terminator too, so that "ab", "c" differs from "a", "bc".
+void hasher_add_string(Hasher *hasher, const char *string);
+Digest hasher_finish(Hasher *hasher);
+
+#endif

@@ -1,0 +1,176 @@
+// Files on POSIX systems.
+#include "base/file.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// A protobuf message cannot be longer, and an endless stream must not take all memory.
+#define LONGEST_STREAM ((size_t)1 << 31)
+
+typedef struct {
+    int descriptor;
+    void *mapping;
+    size_t length;
+} InputFile;
+
+struct OutputFile {
+    Arena *arena;
+    const char *directory, *temporary;
+    FILE *stream;
+};
+
+static _Noreturn void fail_on(Arena *arena, ErrorKind kind, const char *action, const char *path) {
+    const int code = errno;
+    fail(arena_errors(arena), kind, "cannot %s %s: %s", action, printable(arena, path),
+         strerror(code));
+}
+
+static void release_input(void *resource) {
+    InputFile *file = resource;
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    if (file->mapping)
+        munmap(file->mapping, file->length);
+    *file = (InputFile){.descriptor = -1};
+}
+
+static Bytes read_stream(Arena *arena, int descriptor, const char *path) {
+    Text text = {.arena = arena};
+    char chunk[16384];
+    for (ssize_t got; (got = read(descriptor, chunk, sizeof chunk)) != 0;) {
+        if (got < 0 && errno != EINTR)
+            fail_on(arena, ERROR_INPUT, "read", path);
+        if (text.length > LONGEST_STREAM)
+            fail(arena_errors(arena), ERROR_UNSUPPORTED,
+                 "%s is a stream of more than 2 GiB; save it to a file first",
+                 printable(arena, path));
+        text_append(&text, chunk, got < 0 ? 0 : (size_t)got);
+    }
+    return (Bytes){(const unsigned char *)text_string(&text), text.length};
+}
+
+Bytes file_map(Arena *arena, const char *path) {
+    InputFile *file = NEW(arena, InputFile);
+    file->descriptor = -1;
+    arena_defer(arena, release_input, file);
+    struct stat status;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
+        fail_on(arena, ERROR_INPUT, "open", path);
+    if (S_ISCHR(status.st_mode))
+        fail(arena_errors(arena), ERROR_INPUT, "%s is a device, not a file",
+             printable(arena, path));
+    Bytes bytes;
+    if (S_ISREG(status.st_mode) && status.st_size > 0) {
+        file->length = (size_t)status.st_size;
+        void *mapping = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+        if (mapping == MAP_FAILED)
+            fail_on(arena, ERROR_SYSTEM, "map", path);
+        file->mapping = mapping;
+        bytes = (Bytes){mapping, file->length};
+    } else {
+        bytes = read_stream(arena, file->descriptor, path);
+    }
+    close(file->descriptor);
+    file->descriptor = -1;
+    return bytes;
+}
+
+void make_directories(Arena *arena, const char *path, unsigned mode) {
+    const size_t length = strlen(path);
+    char *partial = arena_string(arena, path, length);
+    for (size_t i = 1; i <= length; i++) {
+        if (path[i] != '/' && i < length)
+            continue;
+        partial[i] = '\0';
+        if (mkdir(partial, (mode_t)mode) != 0) {
+            const int code = errno == EEXIST ? ENOTDIR : errno;
+            struct stat status;
+            if (stat(partial, &status) != 0 || !S_ISDIR(status.st_mode)) {
+                errno = code;
+                fail_on(arena, ERROR_SYSTEM, "create the folder", partial);
+            }
+        }
+        partial[i] = path[i];
+    }
+}
+
+const char *path_join(Arena *arena, const char *directory, const char *name) {
+    const size_t length = strlen(directory);
+    const bool separated = !length || directory[length - 1] == '/';
+    return arena_printf(arena, "%s%s%s", directory, separated ? "" : "/", name);
+}
+
+const char *path_directory(Arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? arena_string(arena, path, slash == path ? 1 : (size_t)(slash - path)) : ".";
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_stem(Arena *arena, const char *path) {
+    const char *name = path_name(path), *dot = strrchr(name, '.');
+    return dot && dot != name ? arena_string(arena, name, (size_t)(dot - name)) : name;
+}
+
+static void release_output(void *resource) {
+    const OutputFile *file = resource;
+    if (file->stream)
+        fclose(file->stream);
+    if (file->temporary)
+        unlink(file->temporary);
+}
+
+OutputFile *output_open(Arena *arena, const char *directory) {
+    OutputFile *file = NEW(arena, OutputFile);
+    *file = (OutputFile){.arena = arena, .directory = directory};
+    arena_defer(arena, release_output, file);
+    // Not mkstemp(), whose files ignore the user's umask.
+    for (unsigned serial = 0;; serial++) {
+        const char *name = arena_printf(arena, ".tempra-%ld-%u.tmp", (long)getpid(), serial);
+        const char *path = path_join(arena, directory, name);
+        file->stream = fopen(path, "wbxe");
+        if (file->stream) {
+            file->temporary = path;
+            return file;
+        }
+        if (errno != EEXIST)
+            fail_on(arena, ERROR_SYSTEM, "write in", directory);
+    }
+}
+
+void output_write(OutputFile *file, const void *data, size_t bytes) {
+    if (bytes && fwrite(data, 1, bytes, file->stream) != bytes)
+        fail_on(file->arena, ERROR_SYSTEM, "write in", file->directory);
+}
+
+void output_finish(OutputFile *file) {
+    FILE *stream = file->stream;
+    file->stream = NULL;
+    if (stream && fclose(stream) != 0)
+        fail_on(file->arena, ERROR_SYSTEM, "write in", file->directory);
+}
+
+void output_commit(OutputFile *file, const char *name) {
+    output_finish(file);
+    const char *path = path_join(file->arena, file->directory, name);
+    if (rename(file->temporary, path) != 0)
+        fail_on(file->arena, ERROR_SYSTEM, "write", path);
+    file->temporary = NULL;
+}
+
+void file_write(Arena *arena, const char *path, const void *data, size_t bytes) {
+    OutputFile *file = output_open(arena, path_directory(arena, path));
+    output_write(file, data, bytes);
+    output_commit(file, path_name(path));
+}

@@ -1,0 +1,38 @@
+// Reading files by mapping them, and writing them so that nobody sees half of one.
+#ifndef TEMPRA_BASE_FILE_H
+#define TEMPRA_BASE_FILE_H
+
+#include "base/arena.h"
+
+typedef struct {
+    const unsigned char *data;
+    size_t length;
+} Bytes;
+
+// The file's contents, valid until the arena is freed. A pipe is read to its end.
+Bytes file_map(Arena *arena, const char *path);
+
+// Creates a folder and its parents. `mode` applies to those that are new.
+void make_directories(Arena *arena, const char *path, unsigned mode);
+
+const char *path_join(Arena *arena, const char *directory, const char *name);
+// "a/b.c" has the directory "a", the name "b.c" and the stem "b".
+const char *path_directory(Arena *arena, const char *path);
+const char *path_name(const char *path);
+const char *path_stem(Arena *arena, const char *path);
+
+// A file written under a temporary name. Unless committed, it is removed with its arena.
+typedef struct OutputFile OutputFile;
+
+OutputFile *output_open(Arena *arena, const char *directory);
+void output_write(OutputFile *file, const void *data, size_t bytes);
+// Flushes and closes. Finish each of a set of files before committing any, so that a full disk
+// leaves none of them.
+void output_finish(OutputFile *file);
+// Finishes the file if need be, and gives it its name within the directory.
+void output_commit(OutputFile *file, const char *name);
+
+// Opens, writes and commits.
+void file_write(Arena *arena, const char *path, const void *data, size_t bytes);
+
+#endif

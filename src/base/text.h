@@ -1,0 +1,31 @@
+// Text that grows in an arena.
+#ifndef TEMPRA_BASE_TEXT_H
+#define TEMPRA_BASE_TEXT_H
+
+#include "base/arena.h"
+
+#include <stdarg.h>
+
+// Start one as  Text text = {.arena = arena};
+typedef struct {
+    Arena *arena;
+    char *data;
+    size_t length, capacity;
+} Text;
+
+void text_append(Text *text, const char *data, size_t length);
+void text_put(Text *text, const char *string);
+void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
+void text_vprintf(Text *text, const char *format, va_list arguments);
+
+// The text so far, terminated. It is valid until the next change.
+const char *text_string(const Text *text);
+
+char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
+char *arena_string(Arena *arena, const char *data, size_t length);
+
+// A name from a user's file, made safe for a terminal: control characters and invalid UTF-8 become
+// \xNN, and a very long name is cut short with "...".
+const char *printable(Arena *arena, const char *name);
+
+#endif

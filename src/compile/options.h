@@ -1,0 +1,22 @@
+// Everything that decides what code is emitted for a model.
+#ifndef TEMPRA_COMPILE_OPTIONS_H
+#define TEMPRA_COMPILE_OPTIONS_H
+
+#include "ir/bindings.h"
+#include "target/target.h"
+
+typedef enum { WEIGHTS_AUTO, WEIGHTS_SOURCE, WEIGHTS_FILE } WeightsForm;
+
+typedef struct {
+    const char *name; // Of the files. Made into an identifier, it starts every external name.
+    Target target;
+    Bindings bindings;
+    WeightsForm weights;
+    int threads;      // At least 1.
+    bool unoptimised; // -O0: no fusion, Winograd or sparsity.
+    bool verify;      // Run the verifier after every pass, as test builds always do.
+    bool host;        // Also emit tempra_host_model(), of kernels/host.h.
+    bool profile;     // With `host`: time every kernel.
+} CompileOptions;
+
+#endif
