@@ -165,6 +165,9 @@ const char *onnx_node_label(const OnnxNode *node);
 // Returns NULL if the node has no such attribute.
 const OnnxAttribute *onnx_find_attribute(const OnnxNode *node, const char *name);
 
+// The number of graphs in an attribute of any kind.
+size_t onnx_subgraph_count(const OnnxAttribute *attribute);
+
 // The version imported for a domain, or 0.
 int64_t onnx_opset_version(const OnnxOpset *opsets, size_t count, const char *domain);
 

@@ -17,12 +17,13 @@ typedef struct OnnxValue {
     OnnxKind kind; // A tensor, sequence, map or optional.
     const char *name;
     Tensor tensor;                 // The tensor, or the keys of a map (int64 or string).
-    const struct OnnxValue *items; // An optional has none or one; a map has one per key.
+    const struct OnnxValue *items; // An optional has none or one, a map one per key; NULL if none.
     size_t count;
 } OnnxValue;
 
 // Reads a TensorProto (or .npy), SparseTensorProto, SequenceProto, MapProto or OptionalProto. These
-// cannot be told apart by content, so `kind` comes from the type that the model declares.
+// cannot always be told apart by content, so `kind` comes from the type that the model declares. A
+// file that is plainly a tensor gives a tensor whatever `kind` is, as for the output of a ZipMap.
 OnnxValue value_file_read(Arena *arena, const char *path, OnnxKind kind);
 OnnxValue value_file_parse(Arena *arena, Bytes bytes, const char *label, OnnxKind kind);
 
