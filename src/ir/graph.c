@@ -1,0 +1,166 @@
+// Questions about nodes and shapes.
+#include "ir/graph.h"
+
+const char *primitive_name(Primitive primitive) {
+    static const char *const names[] = {
+        [PRIM_INPUT] = "input",     [PRIM_CONSTANT] = "constant",
+        [PRIM_SIZES] = "sizes",     [PRIM_IOTA] = "iota",
+        [PRIM_SEED] = "seed",       [PRIM_RESHAPE] = "reshape",
+        [PRIM_PERMUTE] = "permute", [PRIM_BROADCAST] = "broadcast",
+        [PRIM_SLICE] = "slice",     [PRIM_UNFOLD] = "unfold",
+        [PRIM_PAD] = "pad",         [PRIM_CONCAT] = "concat",
+        [PRIM_MAP] = "map",         [PRIM_REDUCE] = "reduce",
+        [PRIM_SCAN] = "scan",       [PRIM_WINDOW] = "window",
+        [PRIM_MATMUL] = "matmul",   [PRIM_CONV] = "conv",
+        [PRIM_PACK] = "pack",       [PRIM_GATHER] = "gather",
+        [PRIM_SCATTER] = "scatter", [PRIM_BIND] = "bind",
+        [PRIM_REQUIRE] = "require", [PRIM_CHECK] = "check",
+        [PRIM_IF] = "if",           [PRIM_LOOP] = "loop",
+        [PRIM_CALL] = "call",       [PRIM_RESULT] = "result",
+    };
+    return names[primitive];
+}
+
+bool node_defines(Value node, Size size) {
+    for (int i = 0; i < node->symbol_count; i++)
+        if (size_equal(node->symbols[i], size))
+            return true;
+    return false;
+}
+
+void node_visit_atoms(Value node, void (*visit)(void *data, const Atom *atom), void *data) {
+    for (int i = 0; i < node->shape.rank; i++)
+        size_visit(node->shape.dims[i], visit, data);
+    for (int i = 0; i < node->size_count; i++)
+        size_visit(node->sizes[i], visit, data);
+    for (int k = 0; k < node->output_count; k++)
+        for (int i = 0; i < node->outputs[k].shape.rank; i++)
+            size_visit(node->outputs[k].shape.dims[i], visit, data);
+}
+
+Size node_work(Value node) {
+    const Size count = shape_count(node->shape);
+    if (node->primitive == PRIM_MATMUL)
+        return size_mul(count, dim_of(node->inputs[0], -1));
+    if (node->primitive != PRIM_CONV && node->primitive != PRIM_WINDOW)
+        return node->primitive == PRIM_REDUCE ? shape_count(node->inputs[0]->shape) : count;
+    Size work = count;
+    if (node->primitive == PRIM_CONV)
+        work = size_mul(work, size_div(dim_of(node->inputs[0], -1), fixed(node->as.groups)));
+    for (int i = 0; i < node->shape.rank - 2; i++)
+        work = size_mul(work, node->windows[i].taps);
+    return work;
+}
+
+bool is_uniform(Value node, Scalar *value) {
+    node = without_broadcast(node);
+    if (node->primitive != PRIM_CONSTANT || !size_is(shape_count(node->shape), 1))
+        return false;
+    *value = scalar_load(node->type, node->data);
+    return true;
+}
+
+bool is_uniform_real(Value node, double value) {
+    Scalar scalar;
+    return is_uniform(node, &scalar) && scalar_cast(TYPE_F64, node->type, scalar).f64 == value;
+}
+
+Tensor constant_tensor(Value node) {
+    Tensor tensor = {.type = node->type, .rank = node->shape.rank, .data = (void *)node->data};
+    for (int i = 0; i < tensor.rank; i++)
+        tensor.dims[i] = node->shape.dims[i].constant;
+    return tensor;
+}
+
+Shape shape_copy(Arena *arena, Shape shape) {
+    return (Shape){shape.rank, arena_copy(arena, shape.dims, (size_t)shape.rank * sizeof(Size))};
+}
+
+Shape shape_with(Arena *arena, Shape shape, int axis, Size size) {
+    Size *dims = arena_copy(arena, shape.dims, (size_t)shape.rank * sizeof(Size));
+    dims[axis] = size;
+    return (Shape){shape.rank, dims};
+}
+
+Shape shape_reduced(Arena *arena, Shape shape, uint32_t axes) {
+    Size *dims = NEW_ARRAY(arena, Size, shape.rank);
+    for (int i = 0; i < shape.rank; i++)
+        dims[i] = axes >> i & 1 ? fixed(1) : shape.dims[i];
+    return (Shape){shape.rank, dims};
+}
+
+bool shape_equal(Shape a, Shape b) {
+    if (a.rank != b.rank)
+        return false;
+    for (int i = 0; i < a.rank; i++)
+        if (!size_equal(a.dims[i], b.dims[i]))
+            return false;
+    return true;
+}
+
+bool shape_is_fixed(Shape shape) {
+    for (int i = 0; i < shape.rank; i++)
+        if (!size_is_fixed(shape.dims[i]))
+            return false;
+    return true;
+}
+
+bool shape_is_found(Shape shape) {
+    for (int i = 0; i < shape.rank; i++)
+        if (size_is_found(shape.dims[i]))
+            return true;
+    return false;
+}
+
+Size shape_span(Shape shape, int first, int end) {
+    Size product = fixed(1);
+    for (int i = first; i < end; i++)
+        product = size_mul(product, shape.dims[i]);
+    return product;
+}
+
+const char *shape_text(Arena *arena, Shape shape) {
+    Text text = {.arena = arena};
+    text_put(&text, "[");
+    for (int i = 0; i < shape.rank; i++)
+        text_printf(&text, "%s%s", i ? ", " : "", size_text(arena, shape.dims[i]));
+    text_put(&text, "]");
+    return text_string(&text);
+}
+
+// Finds the shortest runs from *from_end and *to_end whose products are equal.
+static bool match_runs(Shape from, Shape to, int *from_end, int *to_end) {
+    Size left = fixed(1);
+    for (int i = *from_end; i < from.rank; i++) {
+        left = size_mul(left, from.dims[i]);
+        Size right = fixed(1);
+        for (int j = *to_end; j < to.rank; j++) {
+            right = size_mul(right, to.dims[j]);
+            if (size_equal(left, right) && !size_is(left, 0)) {
+                *from_end = i + 1;
+                *to_end = j + 1;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+ReshapeGroups reshape_groups(Shape from, Shape to) {
+    ReshapeGroups result = {0};
+    for (int i = 0, j = 0; i < from.rank || j < to.rank; result.count++) {
+        result.groups[result.count].from = i;
+        result.groups[result.count].to = j;
+        if (i < from.rank && size_is(from.dims[i], 1)) {
+            i++;
+        } else if (j < to.rank && size_is(to.dims[j], 1)) {
+            j++;
+        } else if (!match_runs(from, to, &i, &j)) {
+            i = from.rank;
+            j = to.rank;
+        }
+        result.groups[result.count].from_end = i;
+        result.groups[result.count].to_end = j;
+    }
+    return result;
+}

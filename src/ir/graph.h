@@ -1,0 +1,204 @@
+// The graph of primitives that every stage after ops/ works on. A node has one value, and comes
+// after its operands. Nodes never change: a pass builds a new module (see rewrite.h).
+#ifndef TEMPRA_IR_GRAPH_H
+#define TEMPRA_IR_GRAPH_H
+
+#include "ir/map.h"
+#include "ir/size.h"
+
+typedef struct {
+    int rank;
+    const Size *dims;
+} Shape;
+
+typedef struct {
+    Type type;
+    Shape shape;
+} TensorType;
+
+// builder.h says what each computes.
+typedef enum {
+    // No operands.
+    PRIM_INPUT,
+    PRIM_CONSTANT,
+    PRIM_SIZES,
+    PRIM_IOTA,
+    PRIM_SEED,
+    // Views: index arithmetic on one operand.
+    PRIM_RESHAPE,
+    PRIM_PERMUTE,
+    PRIM_BROADCAST,
+    PRIM_SLICE,
+    PRIM_UNFOLD,
+    // Operands that are written into a larger tensor.
+    PRIM_PAD,
+    PRIM_CONCAT,
+    // Arithmetic.
+    PRIM_MAP,
+    PRIM_REDUCE,
+    PRIM_SCAN,
+    PRIM_WINDOW,
+    PRIM_MATMUL,
+    PRIM_CONV,
+    PRIM_PACK,
+    PRIM_GATHER,
+    PRIM_SCATTER,
+    // No value of their own. The last three have `outputs`, which PRIM_RESULT picks from.
+    PRIM_BIND,
+    PRIM_REQUIRE,
+    PRIM_CHECK,
+    PRIM_IF,
+    PRIM_LOOP,
+    PRIM_CALL,
+    PRIM_RESULT,
+} Primitive;
+
+// Along one axis, element i of a slice is element start + i * step of its operand.
+typedef struct {
+    Size start, step;
+} Stepping;
+
+// Along one axis, tap k of output i reads element i * stride + k * dilation - before.
+typedef struct {
+    Size taps, stride, dilation, before;
+} Window;
+
+// The ONNX node that a primitive came from.
+typedef struct {
+    const char *name, *op_type;
+} Origin;
+
+// A function that PRIM_CALL runs. It gets its operands and then its outputs as dense tensors, and
+// the node's sizes as `parameters`. It must write every element of every output, and returns a
+// status of kernels/status.h.
+typedef int CalleeFunction(void *const *tensors, const int64_t *parameters);
+typedef struct {
+    const char *name;         // Defined in kernels/, or else external.
+    CalleeFunction *function; // For the evaluator. Without one, the call is never folded.
+} Callee;
+
+// Plain numbers, zero where a primitive does not use them.
+typedef struct {
+    MapOp op;       // map, reduce, scan, window; scatter, where MAP_SELECT means assignment
+    int32_t axis;   // unfold, concat, scan, gather, scatter; result: which output
+    uint32_t axes;  // reduce: a bit for each
+    int32_t groups; // conv
+    int32_t panel;  // pack; matmul and conv, if their second operand is packed
+    int32_t status; // require, check
+    int32_t conditional, reversed; // loop
+    uint8_t order[MAX_RANK];       // permute: axis i is axis order[i] of the operand
+} Attributes;
+
+typedef struct Graph Graph;
+typedef const struct Node *Value;
+
+typedef struct Node {
+    Primitive primitive;
+    Type type;
+    Shape shape;
+    int id; // Unique within the module and below its node_count, for tables on the side.
+    int input_count, size_count, output_count, symbol_count;
+    const Value *inputs;
+    Attributes as;
+    union {
+        const Size *sizes;         // sizes: the items; pad: before; require; loop; call
+        const Stepping *steppings; // slice: for each axis
+        const Window *windows;     // window, conv: for each spatial axis; unfold: one
+    };
+    const void *data;          // constant
+    const char *text;          // require, check: what went wrong; constant: its ONNX name, or NULL
+    const Callee *callee;      // call
+    const Graph *graphs[2];    // if: then, else; loop: the body
+    const TensorType *outputs; // if, loop, call
+    const Size *symbols;       // bind, if, loop: those that it defines
+    const Graph *graph;        // The one it belongs to.
+    const Origin *origin;      // May be NULL.
+    bool known;                // It depends only on constants, so the evaluator can give its value.
+    bool folded;               // Known, and stored with the weights instead of computed.
+} Node;
+
+// A node may use those of enclosing graphs that come before the if or loop.
+struct Graph {
+    const Graph *parent;
+    VECTOR(Value) nodes;
+    VECTOR(Value) parameters; // Its PRIM_INPUT nodes, in order.
+    VECTOR(Value) results;
+    bool closed; // Building has moved on, so its nodes are out of scope.
+};
+
+typedef struct {
+    Arena *arena;
+    SizeTable *sizes;
+    Graph *graph;
+    VECTOR(const char *) input_names, output_names;
+    VECTOR(Size) free_dims; // Every axis of an input is fixed or one of these.
+    int node_count;
+} Module;
+
+// A loop's sizes[0] is its trip count. Its first symbols are these; the rest are the dimensions
+// of carried values that vary, and those of stacked values that only the body knows.
+enum { LOOP_ITERATION, LOOP_COMPLETED };
+
+const char *primitive_name(Primitive primitive);
+
+static inline bool is_view(Value value) {
+    return value->primitive >= PRIM_RESHAPE && value->primitive <= PRIM_UNFOLD;
+}
+
+static inline int rank_of(Value value) {
+    return value->shape.rank;
+}
+
+// A negative axis counts from the end.
+static inline Size dim_of(Value value, int axis) {
+    return value->shape.dims[axis < 0 ? axis + value->shape.rank : axis];
+}
+
+static inline Value without_broadcast(Value value) {
+    return value->primitive == PRIM_BROADCAST ? value->inputs[0] : value;
+}
+
+// True if `size` is one of the symbols that the node defines.
+bool node_defines(Value node, Size size);
+// Calls size_visit() on every size in the node's shape, attributes and outputs.
+void node_visit_atoms(Value node, void (*visit)(void *data, const Atom *atom), void *data);
+// Multiply-adds of a matmul or conv, and elements read by anything else.
+Size node_work(Value node);
+
+// True if every element is one constant, which goes to *value.
+bool is_uniform(Value node, Scalar *value);
+bool is_uniform_real(Value node, double value);
+// The tensor of a PRIM_CONSTANT.
+Tensor constant_tensor(Value node);
+
+// Shapes are views of an array: SHAPE(rows, fixed(3)) lasts until the end of the block.
+#define SHAPE(...) ((Shape){(int)COUNT_OF(((Size[]){__VA_ARGS__})), (Size[]){__VA_ARGS__}})
+#define SCALAR_SHAPE ((Shape){0, NULL})
+
+Shape shape_copy(Arena *arena, Shape shape);
+// A copy with one dimension replaced.
+Shape shape_with(Arena *arena, Shape shape, int axis, Size size);
+// A copy with a 1 for each axis in the set.
+Shape shape_reduced(Arena *arena, Shape shape, uint32_t axes);
+bool shape_equal(Shape a, Shape b);
+bool shape_is_fixed(Shape shape);
+bool shape_is_found(Shape shape);
+// The product of the dimensions in [first, end).
+Size shape_span(Shape shape, int first, int end);
+static inline Size shape_count(Shape shape) {
+    return shape_span(shape, 0, shape.rank);
+}
+const char *shape_text(Arena *arena, Shape shape);
+
+// A reshape falls into groups: runs of axes on both sides that hold the same elements. Each axis
+// of length 1 is a group alone, with nothing on the other side, unless it lies within another.
+typedef struct {
+    int count;
+    struct {
+        int from, from_end, to, to_end;
+    } groups[2 * MAX_RANK];
+} ReshapeGroups;
+
+ReshapeGroups reshape_groups(Shape from, Shape to);
+
+#endif
