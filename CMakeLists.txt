@@ -3,6 +3,7 @@ project(tempra VERSION 0.1.0 LANGUAGES C)
 
 option(TEMPRA_TESTS "Build the tests, and verify the graph after every pass" OFF)
 option(TEMPRA_WERROR "Treat warnings as errors" OFF)
+option(TEMPRA_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -41,4 +42,8 @@ if(TEMPRA_TESTS)
   target_compile_definitions(tempra_core PRIVATE TEMPRA_ALWAYS_VERIFY)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(TEMPRA_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
