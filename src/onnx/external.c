@@ -83,13 +83,13 @@ static const char *resolve(Reader *reader, const char *location) {
                "the model",
                printable(arena, path), strerror(code));
     }
+    if (!S_ISREG(status.st_mode))
+        REFUSE(reader, "its external data, %s, is not a regular file", shown);
     if (!is_permitted(reader, real))
         REFUSE(reader,
                "its external data file %s is a link that leaves the model's folder; replace the "
                "link with a copy",
                shown);
-    if (!S_ISREG(status.st_mode))
-        REFUSE(reader, "its external data, %s, is not a regular file", shown);
     return real;
 }
 
