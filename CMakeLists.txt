@@ -31,12 +31,30 @@ add_custom_command(
   DEPENDS ${kernel_files} cmake/embed.cmake
   VERBATIM)
 
+# The cache of built models is keyed by a hash of our own sources.
+file(GLOB_RECURSE hashed_files CONFIGURE_DEPENDS src/*.[ch] kernels/*.[ch] kernels/*.ld)
+add_custom_command(
+  OUTPUT build_id.c
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DVERSION=${PROJECT_VERSION}"
+          -DOUTPUT=build_id.c -P "${PROJECT_SOURCE_DIR}/cmake/build_id.cmake"
+  DEPENDS ${hashed_files} cmake/build_id.cmake CMakeLists.txt
+  VERBATIM)
+
+find_package(Threads REQUIRED)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
-add_library(tempra_core STATIC ${library_sources} "${PROJECT_BINARY_DIR}/embedded.c")
+add_library(tempra_core STATIC ${library_sources} "${PROJECT_BINARY_DIR}/embedded.c"
+                               "${PROJECT_BINARY_DIR}/build_id.c")
 set_target_properties(tempra_core PROPERTIES OUTPUT_NAME tempra)
 target_include_directories(tempra_core PUBLIC include src .)
-target_link_libraries(tempra_core PUBLIC m ${CMAKE_DL_LIBS})
+target_link_libraries(tempra_core PUBLIC m ${CMAKE_DL_LIBS} Threads::Threads)
+
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(tempra ${program_sources})
+target_link_libraries(tempra PRIVATE tempra_core)
+if(NOT library_sources MATCHES "/src/compile/")
+  set_target_properties(tempra PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 
 if(TEMPRA_TESTS)
   target_compile_definitions(tempra_core PRIVATE TEMPRA_ALWAYS_VERIFY)

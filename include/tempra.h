@@ -1,0 +1,285 @@
+/* Tempra: compiles ONNX models to standalone C, and builds and runs the result.
+
+   A function that can fail returns NULL on success, or an error that the caller frees. After a
+   failure, what it would have returned through a pointer is NULL. Every tempra_*_free() takes NULL.
+   The library never prints or exits. A handle that a function takes as const may be shared between
+   threads. `options` may always be NULL, for the defaults.
+
+   Structs that the library allocates may gain fields at their end, so lists of them are arrays of
+   pointers. tempra_tensor and tempra_buffer, which callers allocate, will not change. */
+#ifndef TEMPRA_H
+#define TEMPRA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define TEMPRA_API __attribute__((visibility("default")))
+#else
+#define TEMPRA_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Such as "0.1.0". */
+TEMPRA_API const char *tempra_version(void);
+
+/* Frees text that a function below returned as `char *`. */
+TEMPRA_API void tempra_text_free(char *text);
+
+/* Errors */
+
+typedef struct tempra_error tempra_error;
+
+typedef enum {
+    TEMPRA_OK = 0,
+    TEMPRA_ERROR_INPUT = 1,       /* A model, tensor or file is invalid. */
+    TEMPRA_ERROR_UNSUPPORTED = 2, /* Valid, but not implemented or past a stated limit. */
+    TEMPRA_ERROR_USAGE = 3,       /* An option or argument is wrong. */
+    TEMPRA_ERROR_SYSTEM = 4,      /* Memory, the disk or another program let us down. */
+    TEMPRA_ERROR_BUILD = 5,       /* The C compiler rejected emitted code. */
+    TEMPRA_ERROR_RUN = 6,         /* The model stopped with a status, or its process died. */
+    TEMPRA_ERROR_INTERNAL = 7     /* A bug in Tempra. */
+} tempra_status;
+
+/* TEMPRA_OK for NULL. */
+TEMPRA_API tempra_status tempra_error_kind(const tempra_error *error);
+/* Names the cause and what to do. It may have several lines, and is safe to show in a terminal. */
+TEMPRA_API const char *tempra_error_message(const tempra_error *error);
+TEMPRA_API void tempra_error_free(tempra_error *error);
+
+/* Tensors */
+
+/* ONNX's numbers. A type below 8 bits takes a byte per element, sign-extended if it is signed. */
+enum {
+    TEMPRA_FLOAT32 = 1,
+    TEMPRA_UINT8 = 2,
+    TEMPRA_INT8 = 3,
+    TEMPRA_UINT16 = 4,
+    TEMPRA_INT16 = 5,
+    TEMPRA_INT32 = 6,
+    TEMPRA_INT64 = 7,
+    TEMPRA_BOOL = 9,
+    TEMPRA_FLOAT16 = 10,
+    TEMPRA_FLOAT64 = 11,
+    TEMPRA_UINT32 = 12,
+    TEMPRA_UINT64 = 13,
+    TEMPRA_BFLOAT16 = 16,
+    TEMPRA_FLOAT8_E4M3FN = 17,
+    TEMPRA_FLOAT8_E4M3FNUZ = 18,
+    TEMPRA_FLOAT8_E5M2 = 19,
+    TEMPRA_FLOAT8_E5M2FNUZ = 20,
+    TEMPRA_UINT4 = 21,
+    TEMPRA_INT4 = 22,
+    TEMPRA_FLOAT4_E2M1FN = 23,
+    TEMPRA_FLOAT8_E8M0FNU = 24,
+    TEMPRA_UINT2 = 25,
+    TEMPRA_INT2 = 26
+};
+
+/* As NumPy spells it: "float32". A number that is no type gives "undefined" and 0. */
+TEMPRA_API const char *tempra_type_name(int32_t type);
+TEMPRA_API size_t tempra_type_bytes(int32_t type);
+
+/* A view of dense, row-major data, which may have any alignment. */
+typedef struct {
+    const char *name; /* An input may have NULL, and is then matched by position. */
+    int32_t type;
+    int32_t rank;
+    const int64_t *dims;
+    const void *data;
+    size_t bytes;
+} tempra_tensor;
+
+/* Memory for an output, aligned as its type requires. */
+typedef struct {
+    void *data;
+    size_t bytes;
+} tempra_buffer;
+
+/* A list that owns its tensors. It may outlive the session that made it. */
+typedef struct tempra_tensors tempra_tensors;
+
+TEMPRA_API size_t tempra_tensors_count(const tempra_tensors *tensors);
+TEMPRA_API const tempra_tensor *tempra_tensors_items(const tempra_tensors *tensors);
+TEMPRA_API void tempra_tensors_free(tempra_tensors *tensors);
+
+/* Reads .npy or TensorProto files, told apart by content. The tensors have no names. */
+TEMPRA_API tempra_error *tempra_tensors_read(const char *const *paths, size_t count,
+                                             tempra_tensors **tensors);
+/* Writes .npy files, creating folders if need be. None appears until all are complete. */
+TEMPRA_API tempra_error *tempra_tensors_write(const char *const *paths, size_t count,
+                                              const tempra_tensor *tensors);
+/* A few lines for people: name, type, shape, range and the first values. */
+TEMPRA_API tempra_error *tempra_tensor_describe(const tempra_tensor *tensor, char **text);
+
+/* Options */
+
+typedef struct tempra_options tempra_options;
+
+TEMPRA_API tempra_error *tempra_options_new(tempra_options **options);
+TEMPRA_API void tempra_options_free(tempra_options *options);
+
+/* Sets an option by its command-line spelling, as in ("--dim", "batch=4") or ("-O0", NULL).
+   With a value: --target --cc --runner --dim --shape --const --weights --threads --precision
+   --name --seed --time-limit. With NULL: -O0 --shared --profile --isolate --verify. */
+TEMPRA_API tempra_error *tempra_options_set(tempra_options *options, const char *name,
+                                            const char *value);
+/* --const from memory, for the input that the tensor names. The data is copied. */
+TEMPRA_API tempra_error *tempra_options_set_const(tempra_options *options,
+                                                  const tempra_tensor *tensor);
+
+/* Models */
+
+typedef struct tempra_model tempra_model;
+
+/* Opens an ONNX file, or a library saved with --shared; they are told apart by content. A library
+   is native code, which sessions and tempra_inspect() execute: open only one that you trust. */
+TEMPRA_API tempra_error *tempra_model_open(const char *path, tempra_model **model);
+/* Reads ONNX from memory, which must outlive the model. `folder` holds external data; if it is
+   NULL there may be none. */
+TEMPRA_API tempra_error *tempra_model_from_bytes(const void *data, size_t bytes, const char *folder,
+                                                 tempra_model **model);
+TEMPRA_API void tempra_model_free(tempra_model *model);
+
+/* Writes NAME.c, NAME.h, any weights file and, with --shared, NAME.so. Unless `paths` is NULL, it
+   receives their paths, one to a line. */
+TEMPRA_API tempra_error *tempra_compile(const tempra_model *model, const tempra_options *options,
+                                        const char *directory, char **paths);
+/* The program as text after one stage of the compiler. An unknown stage's error lists them. */
+TEMPRA_API tempra_error *tempra_dump(const tempra_model *model, const tempra_options *options,
+                                     const char *stage, char **text);
+
+typedef struct {
+    const char *name;
+    const char *type; /* With the shape: "float32[batch, 3, 224, 224]". */
+} tempra_value_summary;
+
+typedef struct {
+    const char *name; /* "Conv", or with a domain "com.microsoft.Gelu". */
+    size_t count;
+} tempra_operator_count;
+
+typedef struct {
+    const char *kind;  /* Such as "conv 3x3". */
+    const char *nodes; /* The ONNX nodes that it computes. */
+    double operations; /* A multiply-add counts as two. */
+    double seconds;    /* In one run; 0 unless it was measured. */
+} tempra_kernel;
+
+/* Work and memory count every free dimension as 1. A saved library has no operators or kernels. */
+typedef struct {
+    const char *target;
+    int is_library;
+    /* Why the model cannot be compiled, or NULL. If set, there are no kernels and no sizes. */
+    const char *unsupported;
+    size_t input_count, output_count, free_dim_count, operator_count, kernel_count;
+    const tempra_value_summary *const *inputs, *const *outputs;
+    const char *const *free_dims;
+    const tempra_operator_count *const *operators; /* The commonest first. */
+    const tempra_kernel *const *kernels;
+    double operations;
+    int64_t weights_bytes, workspace_bytes;
+} tempra_summary;
+
+TEMPRA_API tempra_error *tempra_inspect(const tempra_model *model, const tempra_options *options,
+                                        tempra_summary **summary);
+TEMPRA_API void tempra_summary_free(tempra_summary *summary);
+
+/* Sessions */
+
+typedef struct tempra_session tempra_session;
+
+/* Compiles, builds and loads the model, or takes it from the cache. Building needs a C compiler.
+   The model and the options may be freed afterwards. */
+TEMPRA_API tempra_error *tempra_session_new(const tempra_model *model,
+                                            const tempra_options *options,
+                                            tempra_session **session);
+TEMPRA_API void tempra_session_free(tempra_session *session);
+
+typedef struct {
+    const char *name;
+    int32_t type;
+    int32_t rank;
+    const int64_t *dims;          /* -1 unless fixed. */
+    const char *const *dim_names; /* "3", "batch", "2*batch" or, if the data decides, "?". */
+    int data_dependent;           /* An output whose shape is known only after the run. */
+} tempra_value_info;
+
+typedef struct {
+    const char *name;
+    int64_t lowest, highest;
+} tempra_dim_info;
+
+typedef struct {
+    const char *target; /* Never "native", but what that resolved to. */
+    int threads;
+    int emulated; /* Whether it runs under a runner. */
+    size_t input_count, output_count, free_dim_count;
+    const tempra_value_info *const *inputs, *const *outputs;
+    const tempra_dim_info *const *free_dims;
+} tempra_session_info;
+
+/* Valid as long as the session. */
+TEMPRA_API const tempra_session_info *tempra_session_describe(const tempra_session *session);
+
+/* Runs the model. Inputs with names go to those inputs, and the others fill the rest in order.
+   Outputs are in the graph's order, aligned to 64 bytes, and the caller may write to their data. */
+TEMPRA_API tempra_error *tempra_session_run(const tempra_session *session,
+                                            const tempra_tensor *inputs, size_t input_count,
+                                            tempra_tensors **outputs);
+/* The outputs' shapes and sizes for these inputs, without running and without data. This and the
+   next function refuse a model that has a data-dependent output. */
+TEMPRA_API tempra_error *tempra_session_measure(const tempra_session *session,
+                                                const tempra_tensor *inputs, size_t input_count,
+                                                tempra_tensors **outputs);
+/* Runs into the caller's memory, one buffer for each output, which must not overlap an input.
+   After the first call with the same shapes it allocates nothing. */
+TEMPRA_API tempra_error *tempra_session_run_into(const tempra_session *session,
+                                                 const tempra_tensor *inputs, size_t input_count,
+                                                 const tempra_buffer *outputs, size_t output_count);
+
+/* Inputs drawn from the session's seed: floats in [-1, 1), any bytes for 8-bit integers, and 0 or
+   1 for the rest, which may be indices. A free dimension is 1, or as near as its bounds allow. */
+TEMPRA_API tempra_error *tempra_session_sample_inputs(const tempra_session *session,
+                                                      tempra_tensors **inputs);
+
+/* Times are of one run, in seconds. Short runs are timed in batches and averaged within each. */
+typedef struct {
+    int64_t runs;
+    double median, mean, fastest, slowest;
+    size_t kernel_count; /* 0 unless the session was made with --profile. */
+    const tempra_kernel *const *kernels;
+} tempra_benchmark;
+
+/* Warms up, then runs for about `seconds`. */
+TEMPRA_API tempra_error *tempra_session_benchmark(const tempra_session *session,
+                                                  const tempra_tensor *inputs, size_t input_count,
+                                                  double seconds, tempra_benchmark **benchmark);
+TEMPRA_API void tempra_benchmark_free(tempra_benchmark *benchmark);
+
+/* Targets */
+
+/* The names that --target takes. NULL past the last. */
+TEMPRA_API const char *tempra_target_name(size_t index);
+
+typedef struct {
+    const char *name; /* With its features, and never "native". */
+    const char *summary;
+    const char *compiler, *runner; /* Commands; `runner` is NULL if it needs none. */
+    int can_build, can_run;
+    const char *problem; /* Why not, and what to install; otherwise NULL. */
+} tempra_target_info;
+
+/* Builds and runs a small program with the options' --target, --cc and --runner. */
+TEMPRA_API tempra_error *tempra_target_probe(const tempra_options *options,
+                                             tempra_target_info **info);
+TEMPRA_API void tempra_target_info_free(tempra_target_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,52 @@
+// What the public functions share: their handles, and the step from unwinding to error values.
+#ifndef TEMPRA_API_API_H
+#define TEMPRA_API_API_H
+
+#include "onnx/model.h"
+#include "session/session.h"
+#include "tempra.h"
+
+struct tempra_options {
+    Arena *arena;
+    CompileOptions compile; // The name and the target's name are NULL, and threads 0, until set.
+    SessionOptions session;
+    bool shared;
+    const char *needs_onnx; // The last option set that a saved library cannot honour, or NULL.
+};
+
+struct tempra_model {
+    Arena *arena;
+    const char *name;      // The default for --name.
+    const OnnxModel *onnx; // NULL for a saved library.
+    const char *library;
+};
+
+struct tempra_session {
+    Arena *arena;
+    const Session *session;
+    tempra_session_info info;
+};
+
+// Runs body(arena, data) in a new root arena, which carries its own Errors. If it succeeds and
+// `keep` is set, the arena stays, and what the body made in it must free it in the end.
+tempra_error *api_call(void (*body)(Arena *arena, void *data), void *data, bool keep);
+
+// The failure that `errors` holds, as a value.
+tempra_error *api_error(const Errors *errors);
+
+// A copy for tempra_text_free().
+char *api_text(Arena *arena, const char *text);
+
+// A public struct that is freed by api_result_free(), together with its root arena.
+void *api_result(Arena *arena, size_t bytes);
+void api_result_free(void *result);
+
+// `options`, or the defaults if that is NULL.
+const tempra_options *api_options(const tempra_options *options);
+// The options with every default filled in.
+CompileOptions api_compile_options(Arena *arena, const tempra_options *options, const char *name);
+
+// Loads a saved library, after refusing options that only a new build could honour.
+Session *api_load_library(Arena *arena, const tempra_model *model, const tempra_options *options);
+
+#endif

@@ -1,0 +1,108 @@
+// Opening models, and compiling them to files.
+#include "api/api.h"
+
+#include "base/text.h"
+#include "session/library.h"
+
+typedef struct {
+    const char *path, *folder;
+    Bytes bytes;
+    tempra_model **model;
+} OpenCall;
+
+static void open_model(Arena *arena, void *data) {
+    const OpenCall *call = data;
+    tempra_model *model = NEW(arena, tempra_model);
+    const char *path = call->path ? arena_printf(arena, "%s", call->path) : NULL;
+    *model = (tempra_model){.arena = arena, .name = path ? path_stem(arena, path) : "model"};
+    if (!path)
+        model->onnx = onnx_read_bytes(arena, call->bytes, "the model", call->folder);
+    else if (is_native_code(path))
+        model->library = path;
+    else
+        model->onnx = onnx_read_file(arena, path);
+    *call->model = model;
+}
+
+tempra_error *tempra_model_open(const char *path, tempra_model **model) {
+    *model = NULL;
+    return api_call(open_model, &(OpenCall){.path = path, .model = model}, true);
+}
+
+tempra_error *tempra_model_from_bytes(const void *data, size_t bytes, const char *folder,
+                                      tempra_model **model) {
+    *model = NULL;
+    return api_call(open_model, &(OpenCall){NULL, folder, {data, bytes}, model}, true);
+}
+
+void tempra_model_free(tempra_model *model) {
+    if (model)
+        arena_free(model->arena);
+}
+
+typedef struct {
+    const tempra_model *model;
+    const tempra_options *options;
+    const char *argument; // The folder, or the stage.
+    char **text;
+} CompileCall;
+
+static CompileOptions prepare(Arena *arena, const CompileCall *call) {
+    if (!call->model->onnx)
+        fail(arena_errors(arena), ERROR_INPUT,
+             "%s is native code, not an ONNX model; compile the .onnx file",
+             printable(arena, call->model->library));
+    return api_compile_options(arena, call->options, call->model->name);
+}
+
+static Words write_source(Arena *arena, const CompileCall *call, const CompileOptions *options) {
+    if (options->profile)
+        fail(arena_errors(arena), ERROR_USAGE, "--profile needs --shared when compiling to files");
+    struct Plan *plan = compile_plan(arena, call->model->onnx, options);
+    const EmittedFiles files = compile_emit(arena, plan, options, call->argument);
+    const char *names[] = {files.source, files.header, files.weights};
+    Words paths = {0};
+    for (size_t i = 0; i < COUNT_OF(names) && names[i]; i++)
+        PUSH(arena, &paths, path_join(arena, call->argument, names[i]));
+    return paths;
+}
+
+static Words write_library(Arena *arena, const CompileCall *call, const CompileOptions *options) {
+    const Toolchain toolchain =
+        toolchain_choose(arena, &options->target, call->options->session.compiler, NULL);
+    const Recipe recipe = model_recipe(arena, call->model->onnx, options);
+    return build_saved_library(arena, &toolchain, &recipe, call->argument);
+}
+
+static void compile(Arena *arena, void *data) {
+    const CompileCall *call = data;
+    if (!*call->argument)
+        fail(arena_errors(arena), ERROR_USAGE, "the output folder's name is empty");
+    const CompileOptions options = prepare(arena, call);
+    const Words paths =
+        (call->options->shared ? write_library : write_source)(arena, call, &options);
+    Text text = {.arena = arena};
+    for (size_t i = 0; i < paths.count; i++)
+        text_printf(&text, "%s\n", paths.items[i]);
+    if (call->text)
+        *call->text = api_text(arena, text_string(&text));
+}
+
+tempra_error *tempra_compile(const tempra_model *model, const tempra_options *options,
+                             const char *directory, char **paths) {
+    if (paths)
+        *paths = NULL;
+    return api_call(compile, &(CompileCall){model, api_options(options), directory, paths}, false);
+}
+
+static void dump(Arena *arena, void *data) {
+    const CompileCall *call = data;
+    const CompileOptions options = prepare(arena, call);
+    *call->text = api_text(arena, compile_dump(arena, call->model->onnx, &options, call->argument));
+}
+
+tempra_error *tempra_dump(const tempra_model *model, const tempra_options *options,
+                          const char *stage, char **text) {
+    *text = NULL;
+    return api_call(dump, &(CompileCall){model, api_options(options), stage, text}, false);
+}

@@ -1,0 +1,266 @@
+// Options, set by their command-line spellings. A value that is refused changes nothing.
+#include "api/api.h"
+
+#include "base/text.h"
+#include "onnx/tensor_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_THREADS = 1024, LONGEST_NAME = 200 };
+
+typedef struct {
+    Arena *arena;
+    tempra_options *options;
+    const char *name, *value;
+    const tempra_tensor *tensor;
+} Setting;
+
+static _Noreturn void refuse(const Setting *setting, const char *expected) {
+    fail(arena_errors(setting->arena), ERROR_USAGE, "%s takes %s, not '%s'", setting->name,
+         expected, printable(setting->arena, setting->value));
+}
+
+// Reads digits up to `highest`, and moves `*text` past them.
+static bool read_number(const char **text, uint64_t highest, uint64_t *number) {
+    if (**text < '0' || **text > '9')
+        return false;
+    char *end;
+    errno = 0;
+    *number = strtoull(*text, &end, 10);
+    *text = end;
+    return errno == 0 && *number <= highest;
+}
+
+static uint64_t whole_number(const Setting *setting, const char *text, uint64_t highest,
+                             const char *expected) {
+    uint64_t number;
+    if (!read_number(&text, highest, &number) || *text)
+        refuse(setting, expected);
+    return number;
+}
+
+// The text before `equals`.
+static const char *bound_name(const Setting *setting, const char *equals, const char *expected) {
+    if (!equals || equals == setting->value)
+        refuse(setting, expected);
+    return arena_string(setting->arena, setting->value, (size_t)(equals - setting->value));
+}
+
+static void set_target(const Setting *setting) {
+    setting->options->compile.target = target_find(setting->arena, setting->value);
+}
+
+static const char *checked_command(const Setting *setting) {
+    Words words = {0};
+    words_split(setting->arena, &words, setting->value);
+    if (!words.count)
+        refuse(setting, "a command");
+    return setting->value;
+}
+
+static void set_compiler(const Setting *setting) {
+    setting->options->session.compiler = checked_command(setting);
+}
+
+static void set_runner(const Setting *setting) {
+    setting->options->session.runner = checked_command(setting);
+}
+
+static void set_dim(const Setting *setting) {
+    const char *expected = "NAME=N or NAME=..N, with N up to 2147483647";
+    const char *equals = strrchr(setting->value, '=');
+    DimBinding binding = {.name = bound_name(setting, equals, expected)};
+    binding.is_bound = strncmp(equals + 1, "..", 2) == 0;
+    binding.size =
+        (int64_t)whole_number(setting, equals + (binding.is_bound ? 3 : 1), MAX_FREE_DIM, expected);
+    PUSH(setting->arena, &setting->options->compile.bindings.dims, binding);
+}
+
+static void set_shape(const Setting *setting) {
+    const char *expected = "an input and its sizes, such as image=1x3x224x224";
+    const char *at = strrchr(setting->value, '=');
+    InputBinding binding = {.input = bound_name(setting, at, expected)};
+    // "x=" is a scalar.
+    for (at += !at[1]; *at;) {
+        uint64_t size;
+        const bool separated = !binding.tensor.rank || *at == 'x';
+        at++;
+        if (!separated || binding.tensor.rank == MAX_RANK || !read_number(&at, MAX_FREE_DIM, &size))
+            refuse(setting, expected);
+        binding.tensor.dims[binding.tensor.rank++] = (int64_t)size;
+    }
+    PUSH(setting->arena, &setting->options->compile.bindings.shapes, binding);
+}
+
+static void set_const(const Setting *setting) {
+    const char *equals = strchr(setting->value, '=');
+    InputBinding binding = {.input = bound_name(setting, equals, "INPUT=FILE")};
+    binding.tensor = tensor_file_read(setting->arena, equals + 1, NULL);
+    PUSH(setting->arena, &setting->options->compile.bindings.constants, binding);
+}
+
+static void set_weights(const Setting *setting) {
+    static const char *const forms[] = {
+        [WEIGHTS_AUTO] = "auto", [WEIGHTS_SOURCE] = "source", [WEIGHTS_FILE] = "file"};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        if (strcmp(forms[i], setting->value) == 0) {
+            setting->options->compile.weights = (WeightsForm)i;
+            return;
+        }
+    }
+    refuse(setting, "auto, source or file");
+}
+
+static void set_threads(const Setting *setting) {
+    const char *expected = "a number from 1 to 1024";
+    const uint64_t threads = whole_number(setting, setting->value, MOST_THREADS, expected);
+    if (!threads)
+        refuse(setting, expected);
+    setting->options->compile.threads = (int)threads;
+}
+
+static void set_precision(const Setting *setting) {
+    if (strcmp(setting->value, "bf16") == 0)
+        fail(arena_errors(setting->arena), ERROR_UNSUPPORTED,
+             "--precision bf16 is not supported yet; use f32");
+    if (strcmp(setting->value, "f32") != 0)
+        refuse(setting, "f32");
+}
+
+static void set_name(const Setting *setting) {
+    const char *name = setting->value;
+    if (!*name || strchr(name, '/') || strlen(name) > LONGEST_NAME)
+        refuse(setting, "a short file name without a folder");
+    setting->options->compile.name = name;
+}
+
+static void set_seed(const Setting *setting) {
+    setting->options->session.seed =
+        whole_number(setting, setting->value, UINT64_MAX, "a whole number");
+}
+
+// Not strtod(), which in the host's locale may want a comma.
+static void set_time_limit(const Setting *setting) {
+    const char *at = setting->value;
+    uint64_t whole;
+    if (!read_number(&at, INT32_MAX, &whole))
+        refuse(setting, "seconds");
+    double seconds = (double)whole, place = 1;
+    for (at += *at == '.'; *at >= '0' && *at <= '9'; at++)
+        seconds += (*at - '0') * (place /= 10);
+    if (*at || seconds == 0)
+        refuse(setting, "seconds above 0");
+    setting->options->session.time_limit = seconds;
+}
+
+static void set_unoptimised(const Setting *setting) {
+    setting->options->compile.unoptimised = true;
+}
+
+static void set_verify(const Setting *setting) {
+    setting->options->compile.verify = true;
+}
+
+static void set_profile(const Setting *setting) {
+    setting->options->compile.profile = true;
+}
+
+static void set_shared(const Setting *setting) {
+    setting->options->shared = true;
+}
+
+static void set_isolate(const Setting *setting) {
+    setting->options->session.isolated = setting->options->session.twice = true;
+}
+
+static const struct {
+    const char *name;
+    void (*set)(const Setting *setting);
+    bool has_value, needs_onnx;
+} known[] = {
+    {"--target", set_target, true, false},       {"--cc", set_compiler, true, false},
+    {"--runner", set_runner, true, true},        {"--dim", set_dim, true, false},
+    {"--shape", set_shape, true, false},         {"--const", set_const, true, true},
+    {"--weights", set_weights, true, true},      {"--threads", set_threads, true, false},
+    {"--precision", set_precision, true, false}, {"--name", set_name, true, false},
+    {"--seed", set_seed, true, false},           {"--time-limit", set_time_limit, true, true},
+    {"-O0", set_unoptimised, false, true},       {"--verify", set_verify, false, false},
+    {"--profile", set_profile, false, false},    {"--shared", set_shared, false, false},
+    {"--isolate", set_isolate, false, true},
+};
+
+static void apply(void *data) {
+    Setting *setting = data;
+    Errors *errors = arena_errors(setting->arena);
+    size_t i = 0;
+    while (i < COUNT_OF(known) && strcmp(known[i].name, setting->name) != 0)
+        i++;
+    if (i == COUNT_OF(known))
+        fail(errors, ERROR_USAGE, "unknown option '%s'", printable(setting->arena, setting->name));
+    if (known[i].has_value != (setting->value != NULL))
+        fail(errors, ERROR_USAGE, "%s %s", setting->name,
+             known[i].has_value ? "needs a value" : "takes no value");
+    if (setting->value)
+        setting->value = arena_printf(setting->arena, "%s", setting->value);
+    known[i].set(setting);
+    if (known[i].needs_onnx)
+        setting->options->needs_onnx = known[i].name;
+}
+
+static void apply_const(void *data) {
+    const Setting *setting = data;
+    Arena *arena = setting->arena;
+    if (!setting->tensor->name || setting->tensor->type == TYPE_STRING)
+        fail(arena_errors(arena), ERROR_USAGE,
+             "a constant needs a numeric type and an input's name");
+    InputBinding binding = {arena_printf(arena, "%s", setting->tensor->name),
+                            tensor_from_view(arena, setting->tensor)};
+    binding.tensor.data = arena_copy(arena, binding.tensor.data, setting->tensor->bytes);
+    PUSH(arena, &setting->options->compile.bindings.constants, binding);
+    setting->options->needs_onnx = "--const";
+}
+
+static tempra_error *change(void (*body)(void *data), Setting *setting) {
+    Errors *errors = arena_errors(setting->arena);
+    return attempt(errors, body, setting) ? NULL : api_error(errors);
+}
+
+tempra_error *tempra_options_set(tempra_options *options, const char *name, const char *value) {
+    return change(apply, &(Setting){options->arena, options, name, value, NULL});
+}
+
+tempra_error *tempra_options_set_const(tempra_options *options, const tempra_tensor *tensor) {
+    return change(apply_const, &(Setting){options->arena, options, "--const", NULL, tensor});
+}
+
+static void create(Arena *arena, void *data) {
+    tempra_options *options = NEW(arena, tempra_options);
+    options->arena = arena;
+    *(tempra_options **)data = options;
+}
+
+tempra_error *tempra_options_new(tempra_options **options) {
+    *options = NULL;
+    return api_call(create, (void *)options, true);
+}
+
+void tempra_options_free(tempra_options *options) {
+    if (options)
+        arena_free(options->arena);
+}
+
+const tempra_options *api_options(const tempra_options *options) {
+    static const tempra_options defaults;
+    return options ? options : &defaults;
+}
+
+CompileOptions api_compile_options(Arena *arena, const tempra_options *options, const char *name) {
+    CompileOptions result = options->compile;
+    result.name = result.name ? result.name : name;
+    result.threads = result.threads ? result.threads : 1;
+    if (!result.target.name)
+        result.target = target_find(arena, "native");
+    return result;
+}

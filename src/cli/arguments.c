@@ -1,0 +1,164 @@
+// Parses a command's arguments, and prints its help, from one table of flags.
+#include "cli/cli.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { LONGEST_COMPARED = 32 };
+
+const Flag model_flags[] = {
+    {"--target", "T", "native (the default), or another from 'tempra targets'", false, NULL},
+    {"--dim", "NAME=N", "fix a free dimension; NAME=..N bounds it", false, NULL},
+    {"--shape", "INPUT=1x3x8", "fix an input's shape", false, NULL},
+    {"--const", "INPUT=FILE", "turn an input into a constant", false, NULL},
+    {"--weights", "FORM", "auto (the default), source (in the .c) or file (NAME.weights)", false,
+     NULL},
+    {"--threads", "N", "split the work among N OpenMP threads (default 1)", false, NULL},
+    {"--precision", "f32", "the precision of arithmetic", false, NULL},
+    {"-O0", NULL, "turn off fusion, Winograd and sparsity", false, NULL},
+    {"--verify", NULL, "check the compiler's own work after every pass", false, NULL},
+    {0}};
+
+const Flag session_flags[] = {
+    {"-i", "NAME=FILE", "give an input by name", true, "--input"},
+    {"--cc", "CMD", "the C compiler, with flags (default: CC, or the target's)", false, NULL},
+    {"--runner", "CMD", "the emulator that runs the program", false, NULL},
+    {"--seed", "N", "the seed of random numbers (default 0)", false, NULL},
+    {"--isolate", NULL, "run twice in a separate process, with guards around every buffer", false,
+     NULL},
+    {"--time-limit", "SECONDS", "run in a separate process, and stop it after this long", false,
+     NULL},
+    {0}};
+
+// Edits to turn one word into the other, where swapping two neighbours is one edit.
+static size_t edit_distance(const char *a, const char *b) {
+    const size_t rows = strlen(a), columns = strlen(b);
+    if (rows >= LONGEST_COMPARED || columns >= LONGEST_COMPARED)
+        return LONGEST_COMPARED;
+    int64_t cost[LONGEST_COMPARED][LONGEST_COMPARED];
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            if (!i || !j) {
+                cost[i][j] = (int64_t)(i + j);
+                continue;
+            }
+            cost[i][j] = min_int(min_int(cost[i - 1][j], cost[i][j - 1]) + 1,
+                                 cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                cost[i][j] = min_int(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    }
+    return (size_t)cost[rows][columns];
+}
+
+void suggestion_consider(Suggestion *suggestion, const char *known) {
+    const char *typed = suggestion->typed + strspn(suggestion->typed, "-");
+    const char *word = known + strspn(known, "-");
+    const size_t length = strlen(typed);
+    const bool shares_start = length >= 3 && strlen(word) >= 3 &&
+                              (strstr(word, typed) == word || strstr(typed, word) == typed);
+    const size_t distance = edit_distance(typed, word);
+    if ((shares_start || distance <= length / 3) &&
+        (!suggestion->best || distance < suggestion->distance)) {
+        suggestion->best = known;
+        suggestion->distance = distance;
+    }
+}
+
+const char *suggestion_text(Arena *arena, const Suggestion *suggestion) {
+    return suggestion->best ? arena_printf(arena, "; did you mean '%s'?", suggestion->best) : "";
+}
+
+static const Flag *find_flag(Arena *arena, const Command *command, const char *name) {
+    Suggestion suggestion = {.typed = name};
+    suggestion_consider(&suggestion, "--help");
+    for (size_t list = 0; command->flags[list]; list++) {
+        for (const Flag *flag = command->flags[list]; flag->name; flag++) {
+            if (strcmp(flag->name, name) == 0 || (flag->alias && strcmp(flag->alias, name) == 0))
+                return flag;
+            suggestion_consider(&suggestion, flag->name);
+            if (flag->alias)
+                suggestion_consider(&suggestion, flag->alias);
+        }
+    }
+    fail(arena_errors(arena), ERROR_USAGE, "%s has no option '%s'%s", command->name,
+         printable(arena, name), suggestion_text(arena, &suggestion));
+}
+
+// Reads the flag at `arguments[0]`, and returns how many more arguments it took.
+static int read_flag(Invocation *invocation, const Command *command, char **arguments) {
+    Arena *arena = invocation->arena;
+    const char *argument = arguments[0];
+    const size_t length = strcspn(argument, "=");
+    const Flag *flag = find_flag(arena, command, arena_string(arena, argument, length));
+    const bool attached = argument[length] == '=';
+    if (!flag->value && attached)
+        fail(arena_errors(arena), ERROR_USAGE, "%s takes no value", flag->name);
+    const char *value = !flag->value ? "" : attached ? argument + length + 1 : arguments[1];
+    if (flag->value && (!value || !*value || (!attached && strncmp(value, "--", 2) == 0)))
+        fail(arena_errors(arena), ERROR_USAGE, "%s needs a value: %s %s", flag->name, flag->name,
+             flag->value);
+    PUSH(arena, &invocation->flags, (GivenFlag){flag, value});
+    return flag->value && !attached;
+}
+
+static void free_options(void *options) {
+    tempra_options_free(options);
+}
+
+static void set_options(Invocation *invocation) {
+    check(invocation->arena, tempra_options_new(&invocation->options));
+    arena_defer(invocation->arena, free_options, invocation->options);
+    for (size_t i = 0; i < invocation->flags.count; i++) {
+        const GivenFlag *given = &invocation->flags.items[i];
+        if (!given->flag->is_own)
+            check(invocation->arena, tempra_options_set(invocation->options, given->flag->name,
+                                                        given->flag->value ? given->value : NULL));
+    }
+}
+
+Invocation parse_arguments(Arena *arena, const Command *command, int count, char **arguments) {
+    Invocation invocation = {.arena = arena};
+    bool flags_ended = false;
+    for (int i = 0; i < count; i++) {
+        const char *argument = arguments[i];
+        if (flags_ended || argument[0] != '-' || !argument[1])
+            PUSH(arena, &invocation.operands, argument);
+        else if (strcmp(argument, "--") == 0)
+            flags_ended = true;
+        else if (strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0)
+            return (Invocation){.wants_help = true};
+        else
+            i += read_flag(&invocation, command, arguments + i);
+    }
+    if (invocation.operands.count < command->fewest_operands)
+        fail(arena_errors(arena), ERROR_USAGE, "%s needs a model: tempra %s %s", command->name,
+             command->name, command->usage);
+    if (invocation.operands.count > command->most_operands)
+        fail(arena_errors(arena), ERROR_USAGE, "unexpected argument '%s': tempra %s %s",
+             printable(arena, invocation.operands.items[command->most_operands]), command->name,
+             command->usage);
+    set_options(&invocation);
+    return invocation;
+}
+
+const char *flag_value(const Invocation *invocation, const char *name) {
+    for (size_t i = invocation->flags.count; i-- > 0;)
+        if (strcmp(invocation->flags.items[i].flag->name, name) == 0)
+            return invocation->flags.items[i].value;
+    return NULL;
+}
+
+void print_command_help(const Command *command) {
+    printf("Usage: tempra %s %s\n\n%s\n\nOptions:\n", command->name, command->usage,
+           command->description);
+    for (size_t list = 0; command->flags[list]; list++) {
+        for (const Flag *flag = command->flags[list]; flag->name; flag++) {
+            const int width =
+                printf("  %s%s%s %s", flag->name, flag->alias ? ", " : "",
+                       flag->alias ? flag->alias : "", flag->value ? flag->value : "");
+            printf("%*s %s\n", 24 - width, "", flag->help);
+        }
+    }
+    printf("\nExample:\n  %s\n", command->example);
+}

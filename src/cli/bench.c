@@ -1,0 +1,165 @@
+// tempra bench: a model's latency, and where it goes.
+#include "cli/cli.h"
+#include "cli/json.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const Flag flags[] = {
+    {"--profile", NULL, "also show each kernel's time, GFLOP/s and ONNX nodes", false, NULL},
+    {"--json", NULL, "print the results as JSON", true, NULL},
+    {"--seconds", "S", "how long to measure (default 1)", true, NULL},
+    {0}};
+
+typedef struct {
+    Arena *arena;
+    const char *model;
+    const tempra_session_info *info;
+    Inputs inputs;
+    const tempra_benchmark *result;
+    size_t kernel_count; // 0 without --profile.
+} Report;
+
+static double read_seconds(const Invocation *invocation) {
+    const char *text = flag_value(invocation, "--seconds");
+    char *end;
+    const double seconds = strtod(text ? text : "1", &end);
+    if (*end || !(seconds >= 0))
+        fail(arena_errors(invocation->arena), ERROR_USAGE, "--seconds takes a number, not '%s'",
+             printable(invocation->arena, text));
+    return seconds;
+}
+
+static Inputs sample_inputs(Arena *arena, const tempra_session *session) {
+    const tempra_session_info *info = tempra_session_describe(session);
+    Text note = {.arena = arena};
+    for (size_t i = 0; i < info->free_dim_count; i++) {
+        const tempra_dim_info *dim = info->free_dims[i];
+        if (dim->lowest != dim->highest)
+            text_printf(&note, "%s%s=%" PRId64, note.length ? ", " : "",
+                        printable(arena, dim->name), max_int(dim->lowest, 1));
+    }
+    if (note.length)
+        fprintf(stderr, "tempra: timing with %s; --dim NAME=N sets a free dimension\n",
+                text_string(&note));
+    tempra_tensors *tensors;
+    check(arena, tempra_session_sample_inputs(session, &tensors));
+    free_with_arena(arena, tensors);
+    return (Inputs){tempra_tensors_items(tensors), tempra_tensors_count(tensors)};
+}
+
+static double gflops(double operations, double seconds) {
+    return seconds > 0 ? operations / seconds / 1e9 : 0;
+}
+
+static void print_profile(const Report *report) {
+    const tempra_kernel *const *kernels = report->result->kernels;
+    double seconds = 0, operations = 0;
+    for (size_t i = 0; i < report->kernel_count; i++) {
+        seconds += kernels[i]->seconds;
+        operations += kernels[i]->operations;
+    }
+    printf("\n%10s %6s %8s  %-24s %s\n", "time", "share", "GFLOP/s", "kernel", "ONNX nodes");
+    for (size_t i = 0; i < report->kernel_count; i++)
+        printf("%10s %5.1f%% %8.1f  %-24s %s\n", format_seconds(report->arena, kernels[i]->seconds),
+               seconds > 0 ? 100 * kernels[i]->seconds / seconds : 0,
+               gflops(kernels[i]->operations, kernels[i]->seconds),
+               printable(report->arena, kernels[i]->kind),
+               printable(report->arena, kernels[i]->nodes));
+    printf("%10s %6s %8.1f  in all, with the cost of reading the clock\n",
+           format_seconds(report->arena, seconds), "", gflops(operations, seconds));
+}
+
+static void print_text(const Report *report) {
+    Arena *arena = report->arena;
+    const tempra_benchmark *result = report->result;
+    printf("%s on %s, %d thread%s\n", printable(arena, report->model),
+           printable(arena, report->info->target), report->info->threads,
+           report->info->threads == 1 ? "" : "s");
+    printf("median %s (fastest %s, mean %s, slowest %s) over %" PRId64 " runs\n",
+           format_seconds(arena, result->median), format_seconds(arena, result->fastest),
+           format_seconds(arena, result->mean), format_seconds(arena, result->slowest),
+           result->runs);
+    if (report->kernel_count)
+        print_profile(report);
+}
+
+static void print_json_inputs(const Inputs *inputs) {
+    printf(",\n \"inputs\": [");
+    for (size_t i = 0; i < inputs->count; i++) {
+        const tempra_tensor *input = &inputs->items[i];
+        printf("%s{", i ? ", " : "");
+        json_print_string("\"type\": ", tempra_type_name(input->type));
+        if (input->name)
+            json_print_string(", \"name\": ", input->name);
+        printf(", \"shape\": [");
+        for (int32_t axis = 0; axis < input->rank; axis++)
+            printf("%s%" PRId64, axis ? ", " : "", input->dims[axis]);
+        printf("]}");
+    }
+    printf("]");
+}
+
+static void print_json(const Report *report) {
+    const tempra_benchmark *result = report->result;
+    json_print_string("{\"model\": ", report->model);
+    json_print_string(", \"target\": ", report->info->target);
+    printf(", \"threads\": %d, \"emulated\": %s", report->info->threads,
+           report->info->emulated ? "true" : "false");
+    print_json_inputs(&report->inputs);
+    printf(",\n \"runs\": %" PRId64, result->runs);
+    json_print_number(", \"median_seconds\": ", result->median);
+    json_print_number(", \"mean_seconds\": ", result->mean);
+    json_print_number(", \"fastest_seconds\": ", result->fastest);
+    json_print_number(", \"slowest_seconds\": ", result->slowest);
+    printf(",\n \"kernels\": [");
+    for (size_t i = 0; i < report->kernel_count; i++) {
+        const tempra_kernel *kernel = result->kernels[i];
+        json_print_string(i ? ",\n  {\"kind\": " : "\n  {\"kind\": ", kernel->kind);
+        json_print_string(", \"nodes\": ", kernel->nodes);
+        json_print_number(", \"seconds\": ", kernel->seconds);
+        json_print_number(", \"operations\": ", kernel->operations);
+        json_print_number(", \"gflops\": ", gflops(kernel->operations, kernel->seconds));
+        printf("}");
+    }
+    puts("]}");
+}
+
+static void free_benchmark(void *benchmark) {
+    tempra_benchmark_free(benchmark);
+}
+
+static int bench(const Invocation *invocation) {
+    Arena *arena = invocation->arena;
+    const double seconds = read_seconds(invocation);
+    Report report = {
+        .arena = arena, .model = invocation->operands.items[0], .inputs = read_inputs(invocation)};
+    const tempra_session *session = open_session(invocation);
+    report.info = tempra_session_describe(session);
+    if (!report.inputs.count)
+        report.inputs = sample_inputs(arena, session);
+    if (report.info->emulated)
+        fputs("tempra: these times are the runner's, not those of real hardware\n", stderr);
+    tempra_benchmark *result;
+    check(arena, tempra_session_benchmark(session, report.inputs.items, report.inputs.count,
+                                          seconds, &result));
+    arena_defer(arena, free_benchmark, result);
+    report.result = result;
+    report.kernel_count = flag_value(invocation, "--profile") ? result->kernel_count : 0;
+    (flag_value(invocation, "--json") ? print_json : print_text)(&report);
+    return 0;
+}
+
+const Command bench_command = {
+    .name = "bench",
+    .summary = "measure a model's latency, and where it goes",
+    .usage = "MODEL [INPUT...] [--profile] [--json] [OPTIONS]",
+    .description =
+        "Warms up, then times the model. Without input files it draws seeded inputs, with each\n"
+        "free dimension 1 unless --dim sets it. MODEL may be a library from 'compile --shared'.",
+    .example = "tempra bench resnet18.onnx --dim batch=8 --profile",
+    .flags = {flags, session_flags, model_flags},
+    .fewest_operands = 1,
+    .most_operands = SIZE_MAX,
+    .run = bench};

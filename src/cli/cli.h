@@ -1,0 +1,84 @@
+// What the commands share. They reach models only through tempra.h, and take arenas, text and
+// unwinding from base/.
+#ifndef TEMPRA_CLI_CLI_H
+#define TEMPRA_CLI_CLI_H
+
+#include "base/text.h"
+#include "tempra.h"
+
+typedef struct {
+    const char *name;  // "--dim"
+    const char *value; // What help calls its value, or NULL if it takes none.
+    const char *help;
+    bool is_own;       // The command reads it; otherwise it goes to tempra_options_set().
+    const char *alias; // Another spelling, or NULL.
+} Flag;
+
+typedef struct {
+    const Flag *flag;
+    const char *value; // "" if it takes none.
+} GivenFlag;
+
+// One parsed command line. What the functions below open is freed with its arena.
+typedef struct {
+    Arena *arena;
+    VECTOR(const char *) operands;
+    VECTOR(GivenFlag) flags;
+    tempra_options *options;
+    bool wants_help;
+} Invocation;
+
+typedef struct {
+    const char *name, *summary, *usage, *description, *example;
+    const Flag *flags[4]; // Lists, each ended by a zeroed flag.
+    size_t fewest_operands, most_operands;
+    int (*run)(const Invocation *invocation); // Returns the exit status, or fails.
+} Command;
+
+extern const Command compile_command, run_command, inspect_command, bench_command, targets_command;
+extern const Flag model_flags[], session_flags[];
+
+// arguments.c
+
+Invocation parse_arguments(Arena *arena, const Command *command, int count, char **arguments);
+void print_command_help(const Command *command);
+// The last value given for a flag, or NULL.
+const char *flag_value(const Invocation *invocation, const char *name);
+
+// Finds the known word nearest to a mistyped one. Start it as  Suggestion s = {.typed = word};
+typedef struct {
+    const char *typed, *best;
+    size_t distance;
+} Suggestion;
+
+void suggestion_consider(Suggestion *suggestion, const char *known);
+// "; did you mean 'run'?", or "" if nothing came near.
+const char *suggestion_text(Arena *arena, const Suggestion *suggestion);
+
+// common.c
+
+// Fails with the error, if there is one.
+void check(Arena *arena, tempra_error *error);
+
+// The first operand.
+tempra_model *open_model(const Invocation *invocation);
+tempra_session *open_session(const Invocation *invocation);
+void free_with_arena(Arena *arena, tempra_tensors *tensors);
+
+typedef struct {
+    const tempra_tensor *items;
+    size_t count;
+} Inputs;
+
+// The files given as the remaining operands and with -i.
+Inputs read_inputs(const Invocation *invocation);
+
+// Quantities with three figures and a unit: "1.25 ms", "3.64 GFLOP", "20.1 KiB".
+const char *format_seconds(Arena *arena, double seconds);
+const char *format_operations(Arena *arena, double operations);
+const char *format_bytes(Arena *arena, int64_t bytes);
+
+// Prints each line of `text` after `indent` spaces.
+void print_indented(int indent, const char *text);
+
+#endif

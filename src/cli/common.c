@@ -1,0 +1,112 @@
+// Opening what a command line names, and formatting quantities.
+#include "cli/cli.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void free_error(void *error) {
+    tempra_error_free(error);
+}
+
+void check(Arena *arena, tempra_error *error) {
+    if (!error)
+        return;
+    arena_defer(arena, free_error, error);
+    fail(arena_errors(arena), (ErrorKind)tempra_error_kind(error), "%s",
+         tempra_error_message(error));
+}
+
+static void free_model(void *model) {
+    tempra_model_free(model);
+}
+
+static void free_session(void *session) {
+    tempra_session_free(session);
+}
+
+static void free_tensors(void *tensors) {
+    tempra_tensors_free(tensors);
+}
+
+void free_with_arena(Arena *arena, tempra_tensors *tensors) {
+    arena_defer(arena, free_tensors, tensors);
+}
+
+tempra_model *open_model(const Invocation *invocation) {
+    tempra_model *model;
+    check(invocation->arena, tempra_model_open(invocation->operands.items[0], &model));
+    arena_defer(invocation->arena, free_model, model);
+    return model;
+}
+
+tempra_session *open_session(const Invocation *invocation) {
+    Invocation opening = *invocation;
+    opening.arena = arena_child(invocation->arena);
+    tempra_session *session;
+    check(invocation->arena,
+          tempra_session_new(open_model(&opening), invocation->options, &session));
+    arena_free(opening.arena);
+    arena_defer(invocation->arena, free_session, session);
+    return session;
+}
+
+Inputs read_inputs(const Invocation *invocation) {
+    Arena *arena = invocation->arena;
+    VECTOR(const char *) paths = {0}, names = {0};
+    for (size_t i = 1; i < invocation->operands.count; i++) {
+        PUSH(arena, &paths, invocation->operands.items[i]);
+        PUSH(arena, &names, NULL);
+    }
+    for (size_t i = 0; i < invocation->flags.count; i++) {
+        const GivenFlag *given = &invocation->flags.items[i];
+        if (strcmp(given->flag->name, "-i") != 0)
+            continue;
+        const char *equals = strchr(given->value, '=');
+        if (!equals || equals == given->value || !equals[1])
+            fail(arena_errors(arena), ERROR_USAGE, "-i takes NAME=FILE, not '%s'",
+                 printable(arena, given->value));
+        PUSH(arena, &paths, equals + 1);
+        PUSH(arena, &names, arena_string(arena, given->value, (size_t)(equals - given->value)));
+    }
+    tempra_tensors *files;
+    check(arena, tempra_tensors_read(paths.items, paths.count, &files));
+    free_with_arena(arena, files);
+    tempra_tensor *items =
+        arena_copy(arena, tempra_tensors_items(files), names.count * sizeof *items);
+    for (size_t i = 0; i < names.count; i++)
+        items[i].name = names.items[i];
+    return (Inputs){items, names.count};
+}
+
+// `units` rise by `step` and end with NULL.
+static const char *format_scaled(Arena *arena, double value, double step,
+                                 const char *const *units) {
+    const char *const *unit = units;
+    for (; unit[1] && value >= step; unit++)
+        value /= step;
+    const bool is_whole = unit == units && value == (double)(int)value;
+    const int decimals = is_whole || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+    return arena_printf(arena, "%.*f %s", decimals, value, *unit);
+}
+
+const char *format_seconds(Arena *arena, double seconds) {
+    return format_scaled(arena, seconds * 1e9, 1000, (const char *[]){"ns", "us", "ms", "s", NULL});
+}
+
+const char *format_operations(Arena *arena, double operations) {
+    return format_scaled(arena, operations, 1000,
+                         (const char *[]){"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", NULL});
+}
+
+const char *format_bytes(Arena *arena, int64_t bytes) {
+    return format_scaled(arena, (double)bytes, 1024,
+                         (const char *[]){"bytes", "KiB", "MiB", "GiB", NULL});
+}
+
+void print_indented(int indent, const char *text) {
+    while (*text) {
+        const size_t length = strcspn(text, "\n");
+        printf("%*s%.*s\n", indent, "", (int)length, text);
+        text += length + (text[length] != '\0');
+    }
+}

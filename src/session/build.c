@@ -1,0 +1,239 @@
+// Runs the C compiler on emitted code, and explains its failures.
+#include "session/build.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "emit/embedded.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { CONTEXT_LINES = 4, SHOWN_MESSAGE_BYTES = 4000 };
+
+typedef struct {
+    Arena *arena;
+    Cache *cache;
+    const Toolchain *toolchain;
+    const char *folder;
+} Build;
+
+static const char *in_scratch(const Build *build, const char *name) {
+    return path_join(build->arena, build->folder, name);
+}
+
+const char *write_embedded(Arena *arena, const char *directory, const char *name) {
+    const char *text = embedded_text(name), *path = path_join(arena, directory, name);
+    ASSERT(arena_errors(arena), text);
+    file_write(arena, path, text, strlen(text));
+    return path;
+}
+
+static const char *replace_all(Arena *arena, const char *text, const char *old,
+                               const char *replacement) {
+    Text result = {.arena = arena};
+    for (const char *found; (found = strstr(text, old)); text = found + strlen(old))
+        text_printf(&result, "%.*s%s", (int)(found - text), text, replacement);
+    text_put(&result, text);
+    return text_string(&result);
+}
+
+// The line of the first message about `path` that is an error, or else of the first; or 0.
+static long blamed_line(const char *output, const char *path) {
+    long first = 0;
+    for (const char *at = output; (at = strstr(at, path));) {
+        at += strlen(path);
+        const long line = *at == ':' ? strtol(at + 1, NULL, 10) : 0;
+        const char *error = strstr(at, "error");
+        if (line > 0 && error && error < at + strcspn(at, "\n"))
+            return line;
+        first = first > 0 ? first : line;
+    }
+    return first;
+}
+
+static void show_lines(Text *message, const char *path, long blamed) {
+    const Bytes source = file_map(message->arena, path);
+    text_printf(message, "\nAround line %ld:", blamed);
+    size_t start = 0;
+    for (long line = 1; start < source.length && line - CONTEXT_LINES <= blamed; line++) {
+        const unsigned char *end = memchr(source.data + start, '\n', source.length - start);
+        const size_t length = end ? (size_t)(end - source.data) - start : source.length - start;
+        if (line + CONTEXT_LINES >= blamed)
+            text_printf(
+                message, "\n%c %5ld | %s", line == blamed ? '>' : ' ', line,
+                printable(message->arena,
+                          arena_string(message->arena, (const char *)source.data + start, length)));
+        start += length + 1;
+    }
+}
+
+static _Noreturn void fail_build(const Build *build, const Digest *key, const Words *command,
+                                 const ProcessResult *result, const char *source) {
+    Arena *arena = build->arena;
+    const char *kept = cache_keep_scratch(build->cache, key);
+    const char *path = path_join(arena, kept, source);
+    const char *output = replace_all(arena, result->output, build->folder, kept);
+    Text message = {.arena = arena};
+    text_printf(&message, "the C compiler %s on %s",
+                process_succeeded(result) ? "wrote nothing" : process_ending(arena, result),
+                printable(arena, source));
+    if (*output)
+        text_printf(&message, ":\n%.*s%s", SHOWN_MESSAGE_BYTES, output,
+                    strlen(output) > SHOWN_MESSAGE_BYTES ? "\n..." : "");
+    const long line = blamed_line(output, path);
+    if (line > 0)
+        show_lines(&message, path, line);
+    fail(arena_errors(arena), ERROR_BUILD, "%s\nThe file is kept at %s\nThe command was: %s",
+         text_string(&message), printable(arena, path),
+         replace_all(arena, words_join(arena, command), build->folder, kept));
+}
+
+// `flags` follow the source, as objects and libraries must.
+static void run_compiler(const Build *build, const Digest *key, const char *source,
+                         const Words *flags, const char *output) {
+    Words command = {0};
+    words_append(build->arena, &command, &build->toolchain->compiler);
+    // Link-time optimisation loses the folder in which .incbin finds the weights.
+    if (toolchain_has_flag(build->toolchain, "-flto"))
+        PUSH(build->arena, &command, "-fno-lto");
+    const char *paths[] = {"-I", build->folder, "-o", in_scratch(build, output),
+                           in_scratch(build, source)};
+    words_append(build->arena, &command, &(Words){paths, COUNT_OF(paths), 0});
+    words_append(build->arena, &command, flags);
+    const ProcessResult result = process_run(build->arena, &command, NULL, 0);
+    if (!process_succeeded(&result) || access(in_scratch(build, output), F_OK) != 0)
+        fail_build(build, key, &command, &result, source);
+}
+
+static Digest make_key(const Build *build, const char *content, const char *role) {
+    Hasher hasher = hasher_start();
+    toolchain_digest(build->arena, build->toolchain, &hasher);
+    hasher_add_string(&hasher, content);
+    hasher_add_string(&hasher, role);
+    return hasher_finish(&hasher);
+}
+
+// A file of kernels/, compiled once for each toolchain.
+static const char *support_object(const Build *build, const char *source) {
+    static const char *const headers[] = {"harness.h", "harness_drive.h", "host.h", "status.h"};
+    const char *object = arena_printf(build->arena, "%s.o", path_stem(build->arena, source));
+    const Digest key = make_key(build, source, "object");
+    if (!cache_fetch(build->cache, &key, object)) {
+        for (size_t i = 0; i < COUNT_OF(headers); i++)
+            write_embedded(build->arena, build->folder, headers[i]);
+        write_embedded(build->arena, build->folder, source);
+        run_compiler(build, &key, source, &(Words){(const char *[]){"-c"}, 1, 0}, object);
+        cache_store(build->cache, &key, object);
+    }
+    return in_scratch(build, object);
+}
+
+// Programs for an emulator are linked statically, so that it needs no libraries of the target's.
+static const char *program_flags(const Toolchain *toolchain) {
+    const bool is_foreign = !target_runs_on_host(&toolchain->target);
+    return is_foreign ? toolchain->target.cross.program_flags : "";
+}
+
+static Words link_flags(const Build *build, const Recipe *recipe, Product product) {
+    Arena *arena = build->arena;
+    const CrossTools *cross = &build->toolchain->target.cross;
+    Words flags = {0};
+    if (product == PRODUCT_LIBRARY) {
+        // Without -Bsymbolic, a function of the same name in the host would be called instead.
+        words_split(arena, &flags, "-fPIC -shared -Wl,-Bsymbolic");
+    } else {
+        PUSH(arena, &flags, support_object(build, "harness.c"));
+        if (cross->startup) {
+            PUSH(arena, &flags, support_object(build, cross->startup));
+            PUSH(arena, &flags, "-T");
+            PUSH(arena, &flags, write_embedded(arena, build->folder, cross->linker_script));
+        }
+        words_split(arena, &flags, program_flags(build->toolchain));
+    }
+    if (recipe->threaded && !cross->startup)
+        PUSH(arena, &flags, "-fopenmp");
+    PUSH(arena, &flags, "-lm");
+    return flags;
+}
+
+static const char *copy_name(Arena *arena, const char *name) {
+    return name ? arena_printf(arena, "%s", name) : NULL;
+}
+
+static EmittedFiles emit(const Build *build, const Recipe *recipe) {
+    Arena *arena = arena_child(build->arena);
+    const EmittedFiles files = recipe->emit(arena, recipe->data, build->folder);
+    const EmittedFiles names = {copy_name(build->arena, files.source),
+                                copy_name(build->arena, files.header),
+                                copy_name(build->arena, files.weights)};
+    arena_free(arena);
+    return names;
+}
+
+static void name_weights(const Build *build, const char *emitted, const char *name) {
+    if (!emitted)
+        file_write(build->arena, in_scratch(build, name), "", 0);
+    else if (rename(in_scratch(build, emitted), in_scratch(build, name)) != 0)
+        fail(arena_errors(build->arena), ERROR_SYSTEM, "cannot rename the weights file: %s",
+             strerror(errno));
+}
+
+Built build_cached(Arena *arena, Cache *cache, const Toolchain *toolchain, const Recipe *recipe,
+                   Product product) {
+    const Build build = {arena, cache, toolchain, cache_scratch(cache)};
+    const char *name = product == PRODUCT_LIBRARY ? "library.so" : "program", *weights = "weights";
+    toolchain_require_compiler(arena, toolchain);
+    const Digest key = make_key(&build, recipe->key.hex, name);
+    const Digest weights_key = make_key(&build, recipe->key.hex, weights);
+    const bool has_weights = !recipe->weights_file || cache_fetch(cache, &weights_key, weights);
+    if (!cache_fetch(cache, &key, name) || !has_weights) {
+        unlink(in_scratch(&build, name)); // If it was fetched, it is the entry's own file.
+        const EmittedFiles files = emit(&build, recipe);
+        const Words flags = link_flags(&build, recipe, product);
+        run_compiler(&build, &key, files.source, &flags, name);
+        if (recipe->weights_file) {
+            name_weights(&build, files.weights, weights);
+            cache_store(cache, &weights_key, weights);
+        }
+        cache_store(cache, &key, name);
+    }
+    return (Built){in_scratch(&build, name),
+                   recipe->weights_file ? in_scratch(&build, weights) : NULL};
+}
+
+Words build_saved_library(Arena *arena, const Toolchain *toolchain, const Recipe *recipe,
+                          const char *directory) {
+    if (toolchain->target.cross.startup)
+        fail(arena_errors(arena), ERROR_USAGE,
+             "target %s has no shared libraries; leave out --shared", toolchain->target.name);
+    toolchain_require_compiler(arena, toolchain);
+    Cache *cache = cache_open(arena);
+    const Build build = {arena, cache, toolchain, cache_scratch(cache)};
+    const EmittedFiles files = emit(&build, recipe);
+    const char *library = arena_printf(arena, "%s.so", path_stem(arena, files.source));
+    const Words flags = link_flags(&build, recipe, PRODUCT_LIBRARY);
+    run_compiler(&build, &recipe->key, files.source, &flags, library);
+
+    const char *names[] = {files.source, files.header, files.weights, library};
+    OutputFile *outputs[COUNT_OF(names)] = {0};
+    make_directories(arena, directory, 0777);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!names[i])
+            continue;
+        const Bytes bytes = file_map(arena, in_scratch(&build, names[i]));
+        outputs[i] = output_open(arena, directory);
+        output_write(outputs[i], bytes.data, bytes.length);
+        output_finish(outputs[i]);
+    }
+    Words paths = {0};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!names[i])
+            continue;
+        output_commit(outputs[i], names[i]);
+        PUSH(arena, &paths, path_join(arena, directory, names[i]));
+    }
+    return paths;
+}

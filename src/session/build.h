@@ -1,0 +1,39 @@
+// From emitted C to a library or a harness program, through the cache.
+#ifndef TEMPRA_SESSION_BUILD_H
+#define TEMPRA_SESSION_BUILD_H
+
+#include "compile/compile.h"
+#include "session/cache.h"
+#include "session/toolchain.h"
+
+// How to get C that implements kernels/host.h.
+typedef struct {
+    Digest key; // Of everything that decides what emit() writes.
+    // Called only on a cache miss. The arena is freed before the C compiler starts.
+    EmittedFiles (*emit)(Arena *arena, const void *data, const char *directory);
+    const void *data;
+    bool threaded;     // Build with OpenMP.
+    bool weights_file; // The weights are wanted at run time, in a file of their own.
+} Recipe;
+
+typedef enum { PRODUCT_LIBRARY, PRODUCT_PROGRAM } Product;
+
+// Paths in the cache's scratch folder. `weights` is NULL unless the recipe has a weights file.
+typedef struct {
+    const char *product, *weights;
+} Built;
+
+// A failure of the compiler is an ERROR_BUILD, which shows its message and the lines around it,
+// and says where the files are kept.
+Built build_cached(Arena *arena, Cache *cache, const Toolchain *toolchain, const Recipe *recipe,
+                   Product product);
+
+// Writes the emitted files to `directory` and, beside them, a library named after the source.
+// Returns their paths.
+Words build_saved_library(Arena *arena, const Toolchain *toolchain, const Recipe *recipe,
+                          const char *directory);
+
+// Writes a file of kernels/ to `directory`, and returns its path.
+const char *write_embedded(Arena *arena, const char *directory, const char *name);
+
+#endif

@@ -1,0 +1,272 @@
+// The cache is a folder of folders, and takes no global lock:
+//   KEY/          an entry: "product", and its "digest". It appears whole, by a rename.
+//   failed-KEY/   the files of a failed build.
+//   work-XXXXXX/  scratch, locked by its user. One that nobody has locked was left by a kill.
+// Two processes that race both build, and the first rename wins.
+#include "session/cache.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "session/cache_folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define DEFAULT_LIMIT_BYTES ((int64_t)4 << 30)
+// The count keeps the scan after each store short. The age covers the moment between a scratch
+// folder's creation and its lock.
+enum { MOST_ENTRIES = 4096, ABANDONED_SECONDS = 60 };
+
+typedef struct {
+    const char *path; // NULL once it is to be left alone.
+    int lock;
+    pid_t owner; // A forked child must not remove its parent's folder.
+} Scratch;
+
+struct Cache {
+    Arena *arena;
+    const char *folder; // NULL if there is nowhere to keep entries.
+    int64_t limit_bytes;
+    Scratch *scratch;
+};
+
+static DIR *open_folder(int parent, const char *name) {
+    const int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = descriptor < 0 ? NULL : fdopendir(descriptor);
+    if (!folder && descriptor >= 0)
+        close(descriptor);
+    return folder;
+}
+
+static const char *next_name(DIR *folder) {
+    for (const struct dirent *item; (item = readdir(folder));)
+        if (strcmp(item->d_name, ".") != 0 && strcmp(item->d_name, "..") != 0)
+            return item->d_name;
+    return NULL;
+}
+
+static void remove_tree(int parent, const char *name) {
+    DIR *folder = unlinkat(parent, name, 0) == 0 ? NULL : open_folder(parent, name);
+    if (!folder)
+        return;
+    for (const char *child; (child = next_name(folder));)
+        remove_tree(dirfd(folder), child);
+    closedir(folder);
+    unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+static void release_scratch(void *resource) {
+    const Scratch *scratch = resource;
+    if (scratch->path && scratch->owner == getpid())
+        remove_tree(AT_FDCWD, scratch->path);
+    if (scratch->lock >= 0)
+        close(scratch->lock);
+}
+
+static Scratch *scratch_new(Arena *arena, const char *parent) {
+    Scratch *scratch = NEW(arena, Scratch);
+    *scratch = (Scratch){.lock = -1, .owner = getpid()};
+    arena_defer(arena, release_scratch, scratch);
+    scratch->path = mkdtemp(arena_printf(arena, "%s", path_join(arena, parent, "work-XXXXXX")));
+    if (!scratch->path) {
+        const int code = errno;
+        fail(arena_errors(arena), ERROR_SYSTEM,
+             "cannot create a folder in %s: %s; set TEMPRA_CACHE_DIR to a writable folder",
+             printable(arena, parent), strerror(code));
+    }
+    scratch->lock = open(scratch->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (scratch->lock >= 0)
+        flock(scratch->lock, LOCK_SH);
+    return scratch;
+}
+
+const char *scratch_folder(Arena *arena, const char *parent) {
+    return scratch_new(arena, parent)->path;
+}
+
+static int64_t read_limit(Arena *arena) {
+    static const char units[] = "KMG";
+    const char *text = getenv("TEMPRA_CACHE_SIZE");
+    if (!text || !*text)
+        return DEFAULT_LIMIT_BYTES;
+    char *end;
+    const long long number = strtoll(text, &end, 10);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    const int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    if (end == text || end[unit != NULL] || number < 0 || number > INT64_MAX >> shift)
+        fail(arena_errors(arena), ERROR_USAGE,
+             "TEMPRA_CACHE_SIZE is '%s', not a size such as 500M or 4G", printable(arena, text));
+    return (int64_t)number << shift;
+}
+
+Cache *cache_open(Arena *arena) {
+    Cache *cache = NEW(arena, Cache);
+    cache->arena = arena;
+    cache->limit_bytes = read_limit(arena);
+    cache->folder = cache_folder_find(arena);
+    cache->scratch = scratch_new(arena, cache->folder ? cache->folder : temporary_folder(arena));
+    return cache;
+}
+
+const char *cache_scratch(const Cache *cache) {
+    return cache->scratch->path;
+}
+
+static Digest digest_file(Arena *parent, const char *path) {
+    Arena *arena = arena_child(parent);
+    const Bytes bytes = file_map(arena, path);
+    Hasher hasher = hasher_start();
+    hasher_add(&hasher, bytes.data, bytes.length);
+    arena_free(arena);
+    return hasher_finish(&hasher);
+}
+
+// Copies only on a file system without hard links.
+static void link_or_copy(Arena *parent, const char *from, const char *to) {
+    if (link(from, to) == 0)
+        return;
+    Arena *arena = arena_child(parent);
+    const Bytes bytes = file_map(arena, from);
+    file_write(arena, to, bytes.data, bytes.length);
+    chmod(to, 0700);
+    arena_free(arena);
+}
+
+typedef struct {
+    Arena *arena;
+    const char *entry, *destination;
+    bool sound;
+} Fetch;
+
+static void fetch_entry(void *data) {
+    Fetch *fetch = data;
+    const Bytes recorded = file_map(fetch->arena, path_join(fetch->arena, fetch->entry, "digest"));
+    const char *product = path_join(fetch->arena, fetch->entry, "product");
+    link_or_copy(fetch->arena, product, fetch->destination);
+    const Digest found = digest_file(fetch->arena, fetch->destination);
+    fetch->sound = recorded.length == strlen(found.hex) &&
+                   memcmp(recorded.data, found.hex, recorded.length) == 0;
+    utimensat(AT_FDCWD, product, NULL, 0);
+}
+
+bool cache_fetch(Cache *cache, const Digest *key, const char *name) {
+    if (!cache->folder)
+        return false;
+    Arena *arena = arena_child(cache->arena);
+    Fetch fetch = {.arena = arena,
+                   .entry = path_join(arena, cache->folder, key->hex),
+                   .destination = path_join(arena, cache_scratch(cache), name)};
+    if (access(fetch.entry, F_OK) == 0 &&
+        !(attempt(arena_errors(arena), fetch_entry, &fetch) && fetch.sound)) {
+        unlink(fetch.destination);
+        remove_tree(AT_FDCWD, fetch.entry);
+    }
+    arena_free(arena);
+    return fetch.sound;
+}
+
+typedef struct {
+    const char *name;
+    int64_t bytes;
+    struct timespec used;
+} Entry;
+
+static int newest_first(const void *left, const void *right) {
+    const struct timespec *a = &((const Entry *)left)->used, *b = &((const Entry *)right)->used;
+    if (a->tv_sec != b->tv_sec)
+        return a->tv_sec < b->tv_sec ? 1 : -1;
+    return (a->tv_nsec < b->tv_nsec) - (a->tv_nsec > b->tv_nsec);
+}
+
+static Entry weigh(Arena *arena, int parent, const char *name) {
+    Entry entry = {.name = arena_printf(arena, "%s", name)};
+    struct stat status;
+    if (fstatat(parent, path_join(arena, name, "product"), &status, 0) == 0)
+        return (Entry){entry.name, status.st_size, status.st_mtim};
+    if (fstatat(parent, name, &status, 0) == 0)
+        entry.used = status.st_mtim;
+    DIR *folder = open_folder(parent, name);
+    if (!folder)
+        return entry;
+    for (const char *child; (child = next_name(folder));)
+        if (fstatat(dirfd(folder), child, &status, AT_SYMLINK_NOFOLLOW) == 0)
+            entry.bytes += status.st_size;
+    closedir(folder);
+    return entry;
+}
+
+static void sweep_if_abandoned(int parent, const char *name) {
+    const int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    struct stat status;
+    if (fstat(descriptor, &status) == 0 && status.st_mtime + ABANDONED_SECONDS < time(NULL) &&
+        flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+        remove_tree(parent, name);
+    close(descriptor);
+}
+
+static void close_folder(void *folder) {
+    closedir(folder);
+}
+
+// `newest` stays whatever its size, or a model above the limit would be rebuilt every time.
+static void trim(const Cache *cache, const char *newest) {
+    Arena *arena = arena_child(cache->arena);
+    DIR *folder = opendir(cache->folder);
+    if (folder) {
+        arena_defer(arena, close_folder, folder);
+        VECTOR(Entry) entries = {0};
+        for (const char *name; (name = next_name(folder));) {
+            if (strncmp(name, "work-", strlen("work-")) == 0)
+                sweep_if_abandoned(dirfd(folder), name);
+            else if (strcmp(name, newest) != 0)
+                PUSH(arena, &entries, weigh(arena, dirfd(folder), name));
+        }
+        if (entries.count)
+            qsort(entries.items, entries.count, sizeof(Entry), newest_first);
+        int64_t total = weigh(arena, dirfd(folder), newest).bytes;
+        for (size_t i = 0; i < entries.count; i++) {
+            total += entries.items[i].bytes;
+            if (total > cache->limit_bytes || i + 1 >= MOST_ENTRIES)
+                remove_tree(dirfd(folder), entries.items[i].name);
+        }
+    }
+    arena_free(arena);
+}
+
+void cache_store(Cache *cache, const Digest *key, const char *name) {
+    if (!cache->folder)
+        return;
+    Arena *arena = arena_child(cache->arena);
+    const char *file = path_join(arena, cache_scratch(cache), name);
+    const char *staged = scratch_folder(arena, cache_scratch(cache));
+    const Digest digest = digest_file(arena, file);
+    link_or_copy(arena, file, path_join(arena, staged, "product"));
+    file_write(arena, path_join(arena, staged, "digest"), digest.hex, strlen(digest.hex));
+    if (rename(staged, path_join(arena, cache->folder, key->hex)) == 0)
+        trim(cache, key->hex);
+    arena_free(arena);
+}
+
+const char *cache_keep_scratch(Cache *cache, const Digest *key) {
+    const char *path = cache->scratch->path;
+    cache->scratch->path = NULL;
+    if (!cache->folder)
+        return path;
+    const char *name = arena_printf(cache->arena, "failed-%s", key->hex);
+    const char *kept = path_join(cache->arena, cache->folder, name);
+    remove_tree(AT_FDCWD, kept);
+    if (rename(path, kept) != 0)
+        return path;
+    trim(cache, name);
+    return kept;
+}

@@ -1,0 +1,75 @@
+// Takes a tiny model through the same steps as a real one, so that a compiler without its C
+// library, or an emulator without the board, is found out too.
+#include "session/probe.h"
+
+#include "base/text.h"
+
+enum { PROBE_SECONDS = 30 };
+
+typedef struct {
+    Arena *arena;
+    Toolchain toolchain;
+    Recipe recipe;
+    SessionOptions options;
+} Probe;
+
+static EmittedFiles emit_probe(Arena *arena, const void *source, const char *directory) {
+    write_embedded(arena, directory, "host.h");
+    write_embedded(arena, directory, source);
+    return (EmittedFiles){.source = source};
+}
+
+static void try_building(void *data) {
+    const Probe *probe = data;
+    toolchain_require_compiler(probe->arena, &probe->toolchain);
+    build_cached(probe->arena, cache_open(probe->arena), &probe->toolchain, &probe->recipe,
+                 PRODUCT_PROGRAM);
+}
+
+static void try_running(void *data) {
+    const Probe *probe = data;
+    Errors *errors = arena_errors(probe->arena);
+    const Session *session =
+        session_build(probe->arena, &probe->toolchain.target, &probe->recipe, &probe->options);
+    const float square = 2.25f;
+    float root = 0;
+    Run run = {.inputs =
+                   &(tempra_tensor){.type = TYPE_F32, .data = &square, .bytes = sizeof square},
+               .input_count = 1,
+               .into_buffers = true,
+               .buffers = &(tempra_buffer){&root, sizeof root},
+               .buffer_count = 1};
+    if (!session_run(session, &run, errors))
+        fail_again(errors);
+    if (root != 1.5f)
+        fail(errors, ERROR_RUN, "a test program gave %g as the square root of 2.25", (double)root);
+}
+
+static const char *explain(Arena *arena, const Toolchain *toolchain) {
+    const Errors *errors = arena_errors(arena);
+    if (errors->kind == ERROR_BUILD && toolchain->compiler_package)
+        return arena_printf(arena,
+                            "a test program does not build (Debian and Ubuntu: apt install %s): %s",
+                            toolchain->compiler_package, errors->message);
+    return arena_printf(arena, "%s", errors->message);
+}
+
+tempra_target_info probe_target(Arena *arena, const Target *target, const SessionOptions *options) {
+    Probe probe = {.arena = arena_child(arena),
+                   .toolchain = toolchain_choose(arena, target, options->compiler, options->runner),
+                   .recipe = {.key.hex = "probe", .emit = emit_probe, .data = "harness_probe.c"},
+                   .options = *options};
+    probe.options.time_limit = PROBE_SECONDS;
+    const Toolchain *toolchain = &probe.toolchain;
+    tempra_target_info info = {
+        .name = toolchain->target.name,
+        .summary = target->summary,
+        .compiler = words_join(arena, &toolchain->compiler),
+        .runner = toolchain->runner.count ? words_join(arena, &toolchain->runner) : NULL};
+    info.can_build = attempt(arena_errors(arena), try_building, &probe);
+    info.can_run = info.can_build && attempt(arena_errors(arena), try_running, &probe);
+    if (!info.can_run)
+        info.problem = explain(arena, toolchain);
+    arena_free(probe.arena);
+    return info;
+}

@@ -1,0 +1,78 @@
+// The recipe for an ONNX model: its cache key, and the call of the compiler on a miss.
+#include "onnx/model.h"
+#include "session/session.h"
+
+typedef struct {
+    const OnnxModel *model;
+    CompileOptions options;
+} Source;
+
+static EmittedFiles emit_model(Arena *arena, const void *data, const char *directory) {
+    const Source *source = data;
+    struct Plan *plan = compile_plan(arena, source->model, &source->options);
+    return compile_emit(arena, plan, &source->options, directory);
+}
+
+static void add_number(Hasher *hasher, int64_t number) {
+    hasher_add(hasher, &number, sizeof number);
+}
+
+static void add_elements(Hasher *hasher, const Tensor *tensor) {
+    add_number(hasher, tensor->type);
+    if (tensor->type != TYPE_STRING) {
+        hasher_add(hasher, tensor->data, tensor_bytes(tensor));
+        return;
+    }
+    const String *strings = tensor->data;
+    for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
+        add_number(hasher, (int64_t)strings[i].length);
+        hasher_add(hasher, strings[i].data, strings[i].length);
+    }
+}
+
+static void add_shape(Hasher *hasher, const InputBinding *binding) {
+    hasher_add_string(hasher, binding->input);
+    add_number(hasher, binding->tensor.rank);
+    hasher_add(hasher, binding->tensor.dims, (size_t)binding->tensor.rank * sizeof(int64_t));
+}
+
+static void add_bindings(Hasher *hasher, const Bindings *bindings) {
+    add_number(hasher, (int64_t)bindings->dims.count);
+    for (size_t i = 0; i < bindings->dims.count; i++) {
+        hasher_add_string(hasher, bindings->dims.items[i].name);
+        add_number(hasher, bindings->dims.items[i].size);
+        add_number(hasher, bindings->dims.items[i].is_bound);
+    }
+    add_number(hasher, (int64_t)bindings->shapes.count);
+    for (size_t i = 0; i < bindings->shapes.count; i++)
+        add_shape(hasher, &bindings->shapes.items[i]);
+    add_number(hasher, (int64_t)bindings->constants.count);
+    for (size_t i = 0; i < bindings->constants.count; i++) {
+        add_shape(hasher, &bindings->constants.items[i]);
+        add_elements(hasher, &bindings->constants.items[i].tensor);
+    }
+}
+
+// Every field of CompileOptions belongs here, or the cache would answer with another build.
+static void add_options(Hasher *hasher, const CompileOptions *options) {
+    hasher_add_string(hasher, options->name);
+    hasher_add_string(hasher, options->target.name);
+    add_bindings(hasher, &options->bindings);
+    const int64_t choices[] = {options->weights, options->threads, options->unoptimised,
+                               options->verify,  options->host,    options->profile};
+    hasher_add(hasher, choices, sizeof choices);
+}
+
+Recipe model_recipe(Arena *arena, const OnnxModel *model, const CompileOptions *options) {
+    Source *source = NEW(arena, Source);
+    *source = (Source){model, *options};
+    source->options.host = true;
+    Hasher hasher = hasher_start();
+    add_options(&hasher, &source->options);
+    onnx_digest(model, &hasher);
+    return (Recipe){.key = hasher_finish(&hasher),
+                    .emit = emit_model,
+                    .data = source,
+                    .threaded = options->threads > 1,
+                    .weights_file = options->weights == WEIGHTS_FILE};
+}

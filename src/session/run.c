@@ -1,0 +1,300 @@
+// One run of a session: check the inputs, size the buffers, call the model, hand over the outputs.
+// Each run borrows a slot with a workspace. The pool of slots has no lock for a fork to freeze.
+#include "session/session.h"
+
+#include "base/text.h"
+#include "session/harness.h"
+#include "session/signature.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { POOL_SLOTS = 64, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+
+typedef struct {
+    const Session *session;
+    Run *run;
+    Arena *arena;
+    HostCall call;
+    const tempra_tensor **ordered;
+    const void **inputs;
+    int64_t *dims, *measured_dims;
+    bool measured;
+    tempra_buffer workspace;
+    tempra_buffer *copies; // For each input, in case it is unaligned.
+    size_t copy_count;
+    Errors errors;
+} Slot;
+
+struct RunPool {
+    _Atomic(Slot *) idle[POOL_SLOTS];
+    _Atomic uint64_t runs;
+};
+
+static void slot_free(Slot *slot) {
+    if (!slot)
+        return;
+    for (size_t i = 0; i < slot->copy_count; i++)
+        free(slot->copies[i].data);
+    free(slot->workspace.data);
+    arena_free(slot->arena);
+    free(slot);
+}
+
+static void release_pool(void *resource) {
+    struct RunPool *pool = resource;
+    for (int i = 0; i < POOL_SLOTS; i++)
+        slot_free(pool->idle[i]);
+}
+
+struct RunPool *run_pool_new(Arena *arena) {
+    struct RunPool *pool = NEW(arena, struct RunPool);
+    arena_defer(arena, release_pool, pool);
+    return pool;
+}
+
+static Slot *take_slot(struct RunPool *pool) {
+    for (int i = 0; i < POOL_SLOTS; i++) {
+        Slot *slot = pool->idle[i] ? atomic_exchange(&pool->idle[i], NULL) : NULL;
+        if (slot)
+            return slot;
+    }
+    return calloc(1, sizeof(Slot));
+}
+
+static void return_slot(struct RunPool *pool, Slot *slot) {
+    for (int i = 0; slot && i < POOL_SLOTS; i++)
+        slot = atomic_exchange(&pool->idle[i], slot);
+    slot_free(slot);
+}
+
+static void furnish(Slot *slot) {
+    const HostModel *model = &slot->session->model;
+    Arena *arena = slot->arena = arena_new(&slot->errors);
+    if (!arena)
+        fail(&slot->errors, ERROR_SYSTEM, "out of memory");
+    slot->ordered = NEW_ARRAY(arena, const tempra_tensor *, model->input_count);
+    slot->inputs = NEW_ARRAY(arena, const void *, model->input_count);
+    slot->copies = NEW_ARRAY(arena, tempra_buffer, model->input_count);
+    slot->copy_count = (size_t)model->input_count;
+    slot->dims = NEW_ARRAY(arena, int64_t, model->dim_count);
+    slot->measured_dims = NEW_ARRAY(arena, int64_t, model->dim_count);
+    int64_t **shapes = NEW_ARRAY(arena, int64_t *, model->output_count);
+    for (int i = 0; i < model->output_count; i++)
+        shapes[i] = NEW_ARRAY(arena, int64_t, model->outputs[i].rank);
+    slot->call = (HostCall){.dims = slot->dims,
+                            .weights = slot->session->weights,
+                            .inputs = slot->inputs,
+                            .outputs = NEW_ARRAY(arena, void *, model->output_count),
+                            .shapes = shapes};
+}
+
+// Makes the buffer at least `bytes` long, without keeping its contents.
+static void *reserve(Slot *slot, tempra_buffer *buffer, size_t bytes) {
+    if (buffer->data && buffer->bytes >= bytes)
+        return buffer->data;
+    free(buffer->data);
+    *buffer = (tempra_buffer){0};
+    const size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE;
+    if (bytes > (uint64_t)MAX_TENSOR_BYTES || posix_memalign(&buffer->data, alignment, bytes + 1))
+        fail(&slot->errors, ERROR_SYSTEM, "out of memory: the run needs a buffer of %zu bytes",
+             bytes);
+#ifdef MADV_HUGEPAGE
+    if (alignment == HUGE_PAGE)
+        madvise(buffer->data, bytes, MADV_HUGEPAGE);
+#endif
+    buffer->bytes = bytes;
+    return buffer->data;
+}
+
+static const char *status_meaning(int status) {
+    switch (status) {
+    case STATUS_INDEX: return "an index is out of range";
+    case STATUS_DIMENSION: return "a dimension is out of bounds, or sizes do not fit each other";
+    case STATUS_WORKSPACE: return "the workspace is too small";
+    case STATUS_WEIGHTS: return "the weights file is not the one written with this build";
+    case STATUS_VALUE: return "an input has a value that an operator does not allow";
+    default: return "it returned an unknown status";
+    }
+}
+
+static void check_status(Slot *slot, int status) {
+    if (status == STATUS_OK)
+        return;
+    const HostModel *model = &slot->session->model;
+    Text text = {.arena = slot->arena};
+    text_printf(&text, "the model stopped: %s", status_meaning(status));
+    if (slot->call.failure)
+        text_printf(&text, ": %s", printable(slot->arena, slot->call.failure));
+    for (int i = 0; status == STATUS_DIMENSION && i < model->dim_count; i++)
+        text_printf(&text, "%s%s=%" PRId64 "%s", i ? ", " : " (with ",
+                    printable(slot->arena, model->dims[i].name), slot->dims[i],
+                    i + 1 == model->dim_count ? ")" : "");
+    slot->run->fault = FAULT_STATUS;
+    fail(&slot->errors, ERROR_RUN, "%s", text_string(&text));
+}
+
+static bool is_aligned(const void *data, int32_t type) {
+    return !((uintptr_t)data & (type_bytes((Type)type) - 1));
+}
+
+static bool overlaps(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes &&
+           (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+static void *checked_buffer(Slot *slot, int index, const tempra_tensor *output) {
+    const Run *run = slot->run;
+    const tempra_buffer *buffer = &run->buffers[index];
+    const char *problem = NULL;
+    if (!output->bytes)
+        return slot->dims; // Any pointer will do, but not NULL.
+    if (!buffer->data || buffer->bytes < output->bytes)
+        problem = arena_printf(slot->arena, "has %zu bytes, but needs %zu",
+                               buffer->data ? buffer->bytes : 0, output->bytes);
+    else if (!is_aligned(buffer->data, output->type))
+        problem = "is not aligned for its type";
+    for (size_t i = 0; !problem && i < run->input_count; i++)
+        if (overlaps(buffer->data, output->bytes, run->inputs[i].data, run->inputs[i].bytes))
+            problem = "overlaps an input";
+    if (problem)
+        fail(&slot->errors, ERROR_USAGE, "the buffer for output '%s' %s",
+             printable(slot->arena, output->name), problem);
+    return buffer->data;
+}
+
+// Returns where an output of known shape belongs, after copying `data` there unless that is NULL.
+static void *place_output(Slot *slot, int index, const void *data) {
+    const HostTensor *output = &slot->session->model.outputs[index];
+    const Type type = (Type)output->type;
+    const int64_t *dims = slot->call.shapes[index];
+    const size_t bytes =
+        (size_t)checked_count(&slot->errors, type, output->rank, dims) * type_bytes(type);
+    const tempra_tensor shape = {output->name, output->type, output->rank, dims, NULL, bytes};
+    const Run *run = slot->run;
+    void *place = run->into_buffers ? checked_buffer(slot, index, &shape)
+                                    : tensors_set(&slot->errors, run->outputs, (size_t)index,
+                                                  &shape, !run->measure_only);
+    return place && data && bytes ? memcpy(place, data, bytes) : place;
+}
+
+static void measure(Slot *slot) {
+    const HostModel *model = &slot->session->model;
+    const size_t dims_bytes = (size_t)model->dim_count * sizeof(int64_t);
+    if (slot->measured && memcmp(slot->dims, slot->measured_dims, dims_bytes) == 0)
+        return;
+    check_status(slot, model->measure(&slot->call));
+    memcpy(slot->measured_dims, slot->dims, dims_bytes);
+    slot->measured = true;
+}
+
+static void align_inputs(Slot *slot) {
+    for (size_t i = 0; i < slot->copy_count; i++) {
+        const tempra_tensor *input = slot->ordered[i];
+        if (!input->bytes)
+            slot->inputs[i] = slot->dims;
+        else if (is_aligned(input->data, input->type))
+            slot->inputs[i] = input->data;
+        else
+            slot->inputs[i] =
+                memcpy(reserve(slot, &slot->copies[i], input->bytes), input->data, input->bytes);
+    }
+}
+
+static int run_with_enough_workspace(Slot *slot) {
+    HostCall *call = &slot->call;
+    const uint64_t seed = call->seed;
+    for (size_t bytes = call->workspace_needed;; bytes = grown_workspace(call)) {
+        call->workspace = reserve(slot, &slot->workspace, bytes);
+        call->workspace_bytes = slot->workspace.bytes;
+        call->failure = NULL;
+        const int status = slot->session->model.run(call);
+        call->seed = seed;
+        if (status != STATUS_WORKSPACE)
+            return status;
+    }
+}
+
+static void run_here(Slot *slot) {
+    const HostModel *model = &slot->session->model;
+    HostCall *call = &slot->call;
+    measure(slot);
+    for (int i = 0; i < model->output_count; i++)
+        if (!model->outputs[i].data_dependent)
+            call->outputs[i] = place_output(slot, i, NULL);
+    if (slot->run->measure_only)
+        return;
+    align_inputs(slot);
+    check_status(slot, run_with_enough_workspace(slot));
+    if (slot->run->timing)
+        check_status(slot, time_model(model, call, monotonic_seconds, 0, slot->run->timing));
+    for (int i = 0; i < model->output_count; i++)
+        if (model->outputs[i].data_dependent)
+            place_output(slot, i, call->outputs[i]);
+}
+
+static void run_in_harness(Slot *slot) {
+    Arena *arena = arena_child(slot->arena);
+    check_status(slot, harness_run(arena, slot->session, slot->ordered, &slot->call, slot->run));
+    for (int i = 0; i < slot->session->model.output_count; i++)
+        place_output(slot, i, slot->call.outputs[i]);
+    arena_free(arena);
+}
+
+static void check_request(Slot *slot) {
+    const HostModel *model = &slot->session->model;
+    const Run *run = slot->run;
+    if (run->into_buffers && run->buffer_count != (size_t)model->output_count)
+        fail(&slot->errors, ERROR_USAGE, "the model has %d outputs, but there are %zu buffers",
+             (int)model->output_count, run->buffer_count);
+    for (int i = 0; (run->into_buffers || run->measure_only) && i < model->output_count; i++)
+        if (model->outputs[i].data_dependent)
+            fail(&slot->errors, ERROR_USAGE,
+                 "the size of output '%s' depends on the data; use tempra_session_run()",
+                 printable(slot->arena, model->outputs[i].name));
+}
+
+static void run_in_slot(void *data) {
+    Slot *slot = data;
+    const Session *session = slot->session;
+    Run *run = slot->run;
+    if (!slot->arena)
+        furnish(slot);
+    check_request(slot);
+    signature_match(slot->arena, &session->model, run->inputs, run->input_count, slot->ordered,
+                    slot->dims);
+    if (!run->into_buffers)
+        run->outputs = tensors_new(&slot->errors, (size_t)session->model.output_count);
+    // Each run has a seed of its own, so that two at once do not draw the same numbers.
+    if (!run->measure_only)
+        slot->call.seed = session->options.seed ^ mix_bits(session->pool->runs++);
+    if (session->program)
+        run_in_harness(slot);
+    else
+        run_here(slot);
+}
+
+bool session_run(const Session *session, Run *run, Errors *errors) {
+    run->outputs = NULL;
+    run->fault = FAULT_NONE;
+    Slot *slot = take_slot(session->pool);
+    if (slot) {
+        slot->session = session;
+        slot->run = run;
+        if (attempt(&slot->errors, run_in_slot, slot)) {
+            return_slot(session->pool, slot);
+            return true;
+        }
+    }
+    const char *message = slot ? slot->errors.message : "out of memory";
+    errors->kind = slot ? slot->errors.kind : ERROR_SYSTEM;
+    memcpy(errors->message, message, strlen(message) + 1);
+    tensors_free(run->outputs);
+    run->outputs = NULL;
+    // The slot goes too, with the text of the failure and whatever was left half done.
+    slot_free(slot);
+    return false;
+}

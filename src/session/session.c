@@ -1,0 +1,69 @@
+// Opens sessions.
+#include "session/session.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "session/harness.h"
+#include "session/library.h"
+
+#include <inttypes.h>
+
+static void map_weights(Arena *arena, Session *session, const char *path) {
+    if (!session->model.weights_bytes)
+        return;
+    ASSERT(arena_errors(arena), path);
+    const Bytes weights = file_map(arena, path);
+    if (weights.length != session->model.weights_bytes)
+        fail(arena_errors(arena), ERROR_INPUT,
+             "%s has %zu bytes, but the model needs %" PRIu64 "; use the file written with it",
+             printable(arena, path), weights.length, session->model.weights_bytes);
+    session->weights = weights.data;
+}
+
+static void load(Arena *arena, Session *session, const Built *built, const char *label) {
+    session->model = *library_load(arena, built->product, label);
+    if (!session->model.supported())
+        fail(arena_errors(arena), ERROR_UNSUPPORTED,
+             "%s needs the instructions of target %s, which this CPU lacks; compile it with "
+             "--target native",
+             label, printable(arena, session->model.target));
+    map_weights(arena, session, built->weights);
+}
+
+static Session *session_new(Arena *arena, const SessionOptions *options) {
+    Session *session = NEW(arena, Session);
+    session->options = *options;
+    session->options.compiler = session->options.runner = NULL;
+    session->pool = run_pool_new(arena);
+    return session;
+}
+
+Session *session_build(Arena *arena, const Target *target, const Recipe *recipe,
+                       const SessionOptions *options) {
+    Session *session = session_new(arena, options);
+    session->toolchain = toolchain_choose(arena, target, options->compiler, options->runner);
+    const Toolchain *toolchain = &session->toolchain;
+    toolchain_require_compiler(arena, toolchain);
+    toolchain_require_runner(arena, toolchain);
+    Arena *building = arena_child(arena);
+    Cache *cache = cache_open(building);
+    if (toolchain->runner.count || options->isolated || options->time_limit > 0) {
+        const Built built = build_cached(building, cache, toolchain, recipe, PRODUCT_PROGRAM);
+        session->program = built.product;
+        session->weights_path = built.weights;
+        session->model = harness_describe(arena, session);
+    } else {
+        const Built built = build_cached(building, cache, toolchain, recipe, PRODUCT_LIBRARY);
+        load(arena, session, &built, "the model's library");
+        arena_free(building);
+    }
+    return session;
+}
+
+Session *session_load(Arena *arena, const char *path, uint64_t seed) {
+    Session *session = session_new(arena, &(SessionOptions){.seed = seed});
+    const char *weights = path_join(arena, path_directory(arena, path),
+                                    arena_printf(arena, "%s.weights", path_stem(arena, path)));
+    load(arena, session, &(Built){path, weights}, printable(arena, path));
+    return session;
+}

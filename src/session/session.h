@@ -1,0 +1,69 @@
+// A model that is built and ready to run: in this process, or in a harness program of its own.
+#ifndef TEMPRA_SESSION_SESSION_H
+#define TEMPRA_SESSION_SESSION_H
+
+#include "kernels/harness_drive.h"
+#include "session/build.h"
+#include "session/tensors.h"
+
+struct OnnxModel;
+
+typedef struct {
+    const char *compiler, *runner; // --cc and --runner, or NULL.
+    bool isolated;     // Use the harness, with its guards, even where the model could be loaded.
+    bool twice;        // In the harness: run twice over different dirt, and compare.
+    double time_limit; // In the harness: seconds for each run, or 0.
+    uint64_t seed;
+} SessionOptions;
+
+// Read-only once it is made, and alive until its arena is freed.
+typedef struct {
+    HostModel model; // Without its functions if the harness runs it.
+    SessionOptions options;
+    Toolchain toolchain;
+    const char *program; // The harness; NULL if the model is loaded here.
+    const char *weights_path;
+    const void *weights;
+    struct RunPool *pool;
+} Session;
+
+// The recipe refers to `model` and `options`.
+Recipe model_recipe(Arena *arena, const struct OnnxModel *model, const CompileOptions *options);
+
+Session *session_build(Arena *arena, const Target *target, const Recipe *recipe,
+                       const SessionOptions *options);
+// From a saved library, whose weights file, if it has one, lies beside it.
+Session *session_load(Arena *arena, const char *path, uint64_t seed);
+
+// What went wrong in a run. Most can be seen only by the harness.
+typedef enum {
+    FAULT_NONE,          // It succeeded, or the model is not at fault.
+    FAULT_STATUS,        // The model returned a status other than success.
+    FAULT_CRASH,         // Its process died.
+    FAULT_HANG,          // It passed the time limit.
+    FAULT_OVERRUN,       // It wrote outside a buffer, or pointed an output outside the workspace.
+    FAULT_INPUT_CHANGED, // It wrote to an input.
+    FAULT_UNSTABLE,      // A second run gave other outputs.
+} Fault;
+
+typedef struct {
+    const tempra_tensor *inputs;
+    size_t input_count;
+    bool measure_only; // Find the outputs' shapes, and do not run.
+    bool into_buffers; // Write to `buffers`, and leave `outputs` NULL.
+    const tempra_buffer *buffers;
+    size_t buffer_count;
+    Timing *timing; // If not NULL, the run is then repeated and timed.
+
+    tempra_tensors *outputs; // For the caller to free.
+    Fault fault;
+} Run;
+
+// Safe from several threads at once, and across a fork. It does not unwind: after a failure it
+// returns false, with the kind and message in `errors`, whose other fields it ignores.
+bool session_run(const Session *session, Run *run, Errors *errors);
+
+// The memory that runs reuse. It is freed with the arena.
+struct RunPool *run_pool_new(Arena *arena);
+
+#endif

@@ -1,0 +1,30 @@
+// The public API's tensors: views, and lists that own them.
+#ifndef TEMPRA_SESSION_TENSORS_H
+#define TEMPRA_SESSION_TENSORS_H
+
+#include "ir/tensor.h"
+#include "tempra.h"
+
+// A list is made on every run, so it uses malloc() rather than an arena, which clears its memory.
+struct tempra_tensors {
+    size_t count;
+    Arena *arena;  // A root arena that is freed with the list, or NULL.
+    void **blocks; // What each tensor allocated.
+    tempra_tensor items[];
+};
+
+// Returns a list of zeroed tensors.
+tempra_tensors *tensors_new(Errors *errors, size_t count);
+void tensors_free(tempra_tensors *list);
+
+// Sets an item to a copy of `shape`'s name, type, dims and size. With `allocate`, gives it data
+// aligned to 64 bytes, and returns that.
+void *tensors_set(Errors *errors, tempra_tensors *list, size_t index, const tempra_tensor *shape,
+                  bool allocate);
+
+// A view that is valid as long as `tensor`.
+tempra_tensor tensor_view(const Tensor *tensor, const char *name);
+// The reverse. Fails unless the view's type, dims and size agree.
+Tensor tensor_from_view(Arena *arena, const tempra_tensor *view);
+
+#endif
