@@ -37,7 +37,7 @@ static void print_costs(Arena *arena, const tempra_summary *summary) {
         printf("Weights:    %s\n", format_bytes(arena, summary->weights_bytes));
     printf("Workspace:  %s\n", format_bytes(arena, summary->workspace_bytes));
     for (size_t i = 0; i < summary->free_dim_count; i++)
-        printf("%s%s", i ? ", " : "Free dimensions, counted above at their smallest: ",
+        printf("%s%s", i ? ", " : "Free dimensions, counted above as 1: ",
                printable(arena, summary->free_dims[i]));
     if (summary->free_dim_count)
         puts(" (--dim NAME=N sets one)");

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("TEMPRA", ROOT / "build" / "tempra")).resolve()
 
-WEIGHT = np.arange(12, dtype=np.float32).reshape(4, 3) - 5
+WEIGHT = np.array([[1, -2, 3], [-4, 5, 2], [3, 1, -5], [2, -3, 1]], np.float32)
 
 
 def tempra(folder, *arguments, status=0, stdout=subprocess.PIPE, **environment):
@@ -59,7 +59,9 @@ def save_dense(folder, rows=2, weight=WEIGHT, node="product", name="dense.onnx")
     shift = random.integers(-4, 5, (rows, 3)).astype(np.float32)
     np.save(folder / "x.npy", x)
     np.save(folder / "shift.npy", shift)
-    return np.maximum(x @ weight + shift, 0)
+    y = np.maximum(x @ weight + shift, 0)
+    assert y.any()
+    return y
 
 
 def assert_runs(folder, expected, *arguments, model="dense.onnx", **environment):

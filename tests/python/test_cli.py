@@ -55,7 +55,7 @@ def test_help_has_an_example_and_the_manual_has_every_flag(tmp_path, command):
         ("run m.onnx --precision f8", "takes f32"),
         ("run m.onnx --time-limit 0", "above 0"),
         ("run m.onnx -i x.npy", "NAME=FILE"),
-        ("run m.onnx --cc \"cc '-O\"", "lacks a closing '"),
+        ('run m.onnx --cc "cc \'-O"', "lacks a closing '"),
         ("bench m.onnx --seconds soon", "takes a number"),
         ("targets --cc clang", "needs --target"),
     ],

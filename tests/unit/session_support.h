@@ -11,8 +11,8 @@ static int emitted_count;
 
 static inline EmittedFiles emit_fixture(Arena *scratch, const void *prelude, const char *folder) {
     const char *tests = path_directory(scratch, __FILE__);
-    const char *source = arena_printf(scratch, "%s\n#include \"%s/host_fixture.c\"\n",
-                                      (const char *)prelude, tests);
+    const char *source =
+        arena_printf(scratch, "%s\n#include \"%s/host_fixture.c\"\n", (const char *)prelude, tests);
     const float scale = 2;
     make_directories(scratch, path_join(scratch, folder, "kernels"), 0700);
     write_embedded(scratch, path_join(scratch, folder, "kernels"), "host.h");
@@ -32,6 +32,14 @@ static inline Recipe fixture_recipe(const char *prelude) {
                     .data = prelude,
                     .threaded = strstr(prelude, "THREADED") != NULL,
                     .weights_file = strstr(prelude, "WEIGHTS_BYTES") != NULL};
+}
+
+// As out/fixture.so.
+static inline void save_library(const char *prelude) {
+    const Target target = target_find(arena, "c");
+    const Toolchain toolchain = toolchain_choose(arena, &target, NULL, NULL);
+    const Recipe recipe = fixture_recipe(prelude);
+    build_saved_library(arena, &toolchain, &recipe, "out");
 }
 
 typedef struct {

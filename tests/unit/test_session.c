@@ -216,13 +216,6 @@ static void missing_means_are_said_plainly(void) {
                  "which this CPU lacks");
 }
 
-static void save_library(const char *prelude) {
-    const Target target = target_find(arena, "c");
-    const Toolchain toolchain = toolchain_choose(arena, &target, NULL, NULL);
-    const Recipe recipe = fixture_recipe(prelude);
-    build_saved_library(arena, &toolchain, &recipe, "out");
-}
-
 static void load_library(void *path) {
     session_load(arena, path, 0);
 }
