@@ -1,0 +1,55 @@
+// The state of one lowering, shared by the files that walk the model. Definitions do not need it.
+#ifndef TEMPRA_OPS_LOWERING_H
+#define TEMPRA_OPS_LOWERING_H
+
+#include "ops/lower.h"
+#include "ops/op.h"
+
+// What a node's type can refer to.
+typedef struct {
+    const OnnxModel *model;
+    Table operators, functions;
+} Catalog;
+
+// One of `row` and `function`, or else a reason.
+typedef struct {
+    const Operator *row;
+    const OnnxFunction *function;
+    int opset;
+    const char *reason;
+} Definition;
+
+Catalog catalog_new(Arena *arena, const OnnxModel *model);
+// `within` is the function that holds the node, or NULL.
+Definition catalog_find(const Catalog *catalog, const OnnxFunction *within, const OnnxNode *node);
+// Fails with all that unsupported_operators() lists.
+void require_supported(Arena *arena, const OnnxModel *model);
+
+// The names of one graph, or of one call of a function.
+struct Scope {
+    const Scope *outer; // NULL for the main graph and for a function.
+    Table items;
+    const OnnxFunction *function; // The one that this is, or lies within; or NULL.
+    const Table *arguments;       // That call's attributes.
+};
+
+typedef struct Lowering {
+    Builder *b;
+    Catalog catalog;
+    InputNeeds *needs;
+    bool asked; // The failure under way asks for a binding.
+    int depth;
+    int64_t node_count;
+    VECTOR(Size) assumed; // Sizes that were taken not to be 1.
+} Lowering;
+
+void scope_define(Scope *scope, const char *name, Item item);
+
+// Defines the main graph's inputs, other than its initializers.
+void declare_inputs(Lowering *lowering, Scope *scope, const Bindings *bindings);
+void declare_output(Lowering *lowering, const char *name, Item item);
+
+// Fills in what InputNeeds says of a finished module.
+void find_size_inputs(Lowering *lowering);
+
+#endif
