@@ -4,6 +4,7 @@
 #include "ir/evaluate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static int64_t fixed_count(Value value) {
     return shape_is_fixed(value->shape) ? shape_count(value->shape).constant : INT64_MAX;
@@ -99,6 +100,19 @@ static bool map_sizes(const Node *node, const Size *operands, Size *result) {
     return true;
 }
 
+// Sizes never wrap or round, so they stand in for a 32-bit type only where its values would not
+// either. Real shapes are taken to fit; a large factor is a sign of something else, such as a hash.
+static bool is_exact_in(Type type, Size size) {
+    enum { LARGEST_FACTOR = 1 << 20 };
+    if (size_overflowed(size) || (type != TYPE_I32 && type != TYPE_F32))
+        return !size_overflowed(size);
+    const int64_t largest = type == TYPE_I32 && size_is_fixed(size) ? INT32_MAX : 1 << 24;
+    bool exact = size.constant >= -largest && size.constant <= largest;
+    for (int i = 0; size.terms && i < size.terms->count; i++)
+        exact &= llabs(size.terms->monomials[i].coefficient) <= LARGEST_FACTOR;
+    return exact;
+}
+
 static bool holds_sizes(Type type) {
     return type == TYPE_I64 || type == TYPE_I32 || type == TYPE_BOOL || type == TYPE_F32 ||
            type == TYPE_F64;
@@ -160,7 +174,7 @@ static bool compute_sizes(Arena *scratch, const Node *node, const Size *pool, Si
             Size operands[3] = {fixed(0), fixed(0), fixed(0)};
             for (int64_t k = 0; k < node->input_count; k++)
                 operands[k] = pool[k * MAX_SYMBOLIC_ITEMS + i];
-            if (!map_sizes(node, operands, &items[i]) || size_overflowed(items[i]))
+            if (!map_sizes(node, operands, &items[i]) || !is_exact_in(node->type, items[i]))
                 return false;
         }
         return true;
@@ -170,7 +184,7 @@ static bool compute_sizes(Arena *scratch, const Node *node, const Size *pool, Si
         items[0] = pool[0];
         for (int64_t i = 1; i < fixed_count(node->inputs[0]); i++)
             map_sizes(node, (Size[3]){items[0], pool[i], fixed(0)}, &items[0]);
-        return !size_overflowed(items[0]);
+        return is_exact_in(node->type, items[0]);
     case PRIM_SCATTER: return node->as.op == MAP_SELECT && move_sizes(scratch, node, pool, items);
     case PRIM_RESHAPE:
     case PRIM_PERMUTE:
