@@ -110,8 +110,8 @@ int64_t size_highest(Size size);
 bool size_at_most(Size a, Size b);
 // Finds an upper bound that mentions nothing found mid-run, if there is one.
 bool size_bound(Size size, Size *bound);
-// If `size` is linear in one free dimension, narrows that dimension so that size >= 0, and returns
-// true. Every run checks the free dimensions' ranges first.
+// Narrows free dimensions to values at which size >= 0 can hold, and returns true if it then must,
+// as when it is linear in one of them. Every run checks the free dimensions' ranges first.
 bool size_assume_not_negative(Size size);
 
 // Calls visit() on each atom of the polynomial itself, not on the atoms within those.

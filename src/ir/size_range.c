@@ -170,7 +170,7 @@ bool size_bound(Size size, Size *bound) {
     return bound_within(size, bound, &budget);
 }
 
-bool size_assume_not_negative(Size size) {
+static bool narrow_dimension(Size size) {
     if (!size.terms || size.terms->count != 1 || size.terms->monomials->degree != 1)
         return false;
     SizeTable *table = size.terms->table;
@@ -183,9 +183,9 @@ bool size_assume_not_negative(Size size) {
         factor > 0 ? -floor_divide(size.constant, factor) : floor_divide(size.constant, -factor);
     if (atom->kind == ATOM_QUOTIENT && size_is_fixed(atom->b)) {
         const Size edge = size_times(atom->b, limit);
-        return size_assume_not_negative(
-            factor > 0 ? size_sub(atom->a, edge)
-                       : size_sub(size_add(edge, size_plus(atom->b, -1)), atom->a));
+        return narrow_dimension(factor > 0
+                                    ? size_sub(atom->a, edge)
+                                    : size_sub(size_add(edge, size_plus(atom->b, -1)), atom->a));
     }
     if (atom->kind != ATOM_FREE || (factor > 0 ? limit > atom->highest : limit < atom->lowest))
         return false;
@@ -196,6 +196,25 @@ bool size_assume_not_negative(Size size) {
     for (size_t i = (size_t)atom->id + 1; i < table->atoms.count; i++)
         atom_update_range(table->atoms.items[i]);
     return true;
+}
+
+// min(a, b) >= n holds just when a >= n and b >= n, and each of those may narrow a dimension.
+static bool assume_not_negative(Size size, int depth) {
+    for (int i = 0; depth && size.terms && i < size.terms->count; i++) {
+        const Monomial *monomial = &size.terms->monomials[i];
+        const Atom *atom = monomial->factors[0];
+        const int64_t factor = monomial->coefficient;
+        if (monomial->degree != 1 || atom->kind != (factor > 0 ? ATOM_MIN : ATOM_MAX))
+            continue;
+        const Size rest = size_sub(size, size_times(size_of_atom(size.terms->table, atom), factor));
+        return assume_not_negative(size_add(rest, size_times(atom->a, factor)), depth - 1) &&
+               assume_not_negative(size_add(rest, size_times(atom->b, factor)), depth - 1);
+    }
+    return size_lowest(size) >= 0 || narrow_dimension(size);
+}
+
+bool size_assume_not_negative(Size size) {
+    return assume_not_negative(size, 3);
 }
 
 struct SizeValues {
