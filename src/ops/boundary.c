@@ -18,7 +18,7 @@ typedef struct {
     Lowering *lowering;
     Arena *arena;
     Errors *errors;
-    const OnnxModel *model;
+    Table written; // The names that the file gives to dimensions.
     Table inputs, dims, shapes, constants;
     Names input_names, dim_names;
 } Boundary;
@@ -33,25 +33,29 @@ static bool is_placeholder(const char *name) {
     return false;
 }
 
-static bool has_dim_param(const OnnxGraph *graph, const char *name) {
+static Table written_dim_names(Arena *arena, const OnnxGraph *graph) {
+    Table names = {.arena = arena};
     for (size_t i = 0; i < graph->input_count; i++)
         for (int axis = 0; axis < graph->inputs[i].type.rank; axis++)
-            if (strcmp(graph->inputs[i].type.dims[axis].name, name) == 0)
-                return true;
-    return false;
+            table_put(&names, graph->inputs[i].type.dims[axis].name, graph);
+    return names;
 }
 
-const char *input_dim_name(Arena *arena, const OnnxModel *model, size_t input, int axis) {
-    const OnnxValueInfo *info = &model->graph.inputs[input];
+static const char *dim_name(const Table *written, const OnnxValueInfo *info, int axis) {
     const OnnxDim *dim = &info->type.dims[axis];
     if (dim->size >= 0)
         return NULL;
     if (!is_placeholder(dim->name))
         return dim->name;
-    const char *name = arena_printf(arena, "%s_%d", info->name, axis);
-    while (has_dim_param(&model->graph, name))
-        name = arena_printf(arena, "%s_", name);
+    const char *name = arena_printf(written->arena, "%s_%d", info->name, axis);
+    while (table_get(written, name))
+        name = arena_printf(written->arena, "%s_", name);
     return name;
+}
+
+const char *input_dim_name(Arena *arena, const OnnxModel *model, size_t input, int axis) {
+    const Table written = written_dim_names(arena, &model->graph);
+    return dim_name(&written, &model->graph.inputs[input], axis);
 }
 
 static const char *listed(Arena *arena, Names names) {
@@ -62,16 +66,11 @@ static const char *listed(Arena *arena, Names names) {
     return text_string(&text);
 }
 
-static const char *dim_name(const Boundary *boundary, const OnnxValueInfo *info, int axis) {
-    const OnnxModel *model = boundary->model;
-    return input_dim_name(boundary->arena, model, (size_t)(info - model->graph.inputs), axis);
-}
-
 static void list_input(Boundary *boundary, const OnnxValueInfo *info) {
     table_put(&boundary->inputs, info->name, info);
     PUSH(boundary->arena, &boundary->input_names, info->name);
     for (int axis = 0; axis < info->type.rank; axis++) {
-        const char *name = dim_name(boundary, info, axis);
+        const char *name = dim_name(&boundary->written, info, axis);
         if (name && !table_get(&boundary->dims, name)) {
             const NamedDim dim = {.size = -1, .highest = MAX_FREE_DIM};
             table_put(&boundary->dims, name, arena_copy(boundary->arena, &dim, sizeof dim));
@@ -127,7 +126,7 @@ static void bind_input(Boundary *boundary, const InputBinding *binding, bool con
                     memcmp(earlier->dims, given.dims, (size_t)given.rank * sizeof(int64_t)) != 0))
         fail(boundary->errors, ERROR_USAGE, "the input '%s' is given two different shapes", name);
     for (int axis = 0; axis < type->rank; axis++) {
-        const char *shared = dim_name(boundary, info, axis);
+        const char *shared = dim_name(&boundary->written, info, axis);
         NamedDim *dim = shared ? table_get(&boundary->dims, shared) : NULL;
         if (!dim)
             continue;
@@ -144,7 +143,7 @@ static void bind_input(Boundary *boundary, const InputBinding *binding, bool con
 }
 
 static Size declared_dim(Boundary *boundary, const OnnxValueInfo *info, int axis) {
-    const char *name = dim_name(boundary, info, axis);
+    const char *name = dim_name(&boundary->written, info, axis);
     if (!name)
         return fixed(info->type.dims[axis].size);
     NamedDim *dim = table_get(&boundary->dims, name);
@@ -213,7 +212,7 @@ void declare_inputs(Lowering *lowering, Scope *scope, const Bindings *bindings) 
     Boundary boundary = {.lowering = lowering,
                          .arena = arena,
                          .errors = lowering->b->errors,
-                         .model = model,
+                         .written = written_dim_names(arena, &model->graph),
                          .inputs = empty,
                          .dims = empty,
                          .shapes = empty,
