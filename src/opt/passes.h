@@ -1,0 +1,20 @@
+// The graph passes, in the order they run. Each returns a new module and leaves the old one valid.
+#ifndef TEMPRA_OPT_PASSES_H
+#define TEMPRA_OPT_PASSES_H
+
+#include "ir/graph.h"
+#include "target/target.h"
+
+// Moves permutes and reshapes toward the outputs until they cancel. Afterwards the order of a
+// computed value's axes is its order in memory, and maps sit directly on what they read.
+Module *sink_views(const Module *module);
+
+// Moves scales, shifts, padding and flattening into convolutions and matrix products.
+// Needs sink_views().
+Module *absorb_into_weights(const Module *module);
+
+// Spells every product and window in a form that a CPU kernel exists for, and packs weights.
+// Spoils the graph for other targets and for further optimisation.
+Module *prepare_for_cpu(const Module *module, const Target *target);
+
+#endif

@@ -1,0 +1,13 @@
+// Register tiles for matrix products and convolutions on a CPU.
+#ifndef TEMPRA_TARGET_TILE_H
+#define TEMPRA_TARGET_TILE_H
+
+#include "target/target.h"
+
+// How many vectors wide the tile of a product of this size should be.
+int tile_vectors(const Target *target, int64_t rows, int64_t columns);
+
+// How many rows a tile of that width should have.
+int tile_rows(const Target *target, int vectors, int64_t rows);
+
+#endif
