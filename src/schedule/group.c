@@ -1,0 +1,143 @@
+// Greedy fusion in one pass. A node joins the groups of its operands while they are open. Since
+// any reader from outside closes a group, no path can leave a group and come back to it.
+#include "schedule/group.h"
+
+#include <stdlib.h>
+
+// Beyond this a kernel only spills registers and takes long to build.
+enum { LARGEST_GROUP = 48 };
+
+typedef struct {
+    Arena *arena;
+    Grouping grouping;
+    Value *roots; // By node id: what lies under a chain of views.
+    bool fuse;
+} Grouper;
+
+static void read_from_memory(Grouper *grouper, Value value) {
+    const int root = grouper->roots[value->id]->id;
+    grouper->grouping.escapes[root] = true;
+    if (grouper->grouping.groups[root])
+        grouper->grouping.groups[root]->closed = true;
+}
+
+static bool is_row_shape(const Group *group, Shape shape) {
+    for (int i = 0; i < shape.rank && shape.rank == group->shape.rank; i++)
+        if (!size_equal(shape.dims[i], group->reduced >> i & 1 ? fixed(1) : group->shape.dims[i]))
+            return false;
+    return group->reduced && shape.rank == group->shape.rank;
+}
+
+// The group that could hand operand k to the node in a register.
+static Group *open_source(const Grouper *grouper, Value node, int k) {
+    const Value input = node->inputs[k], source = without_broadcast(input);
+    Group *group = grouper->grouping.groups[source->id];
+    const bool elementwise = node->primitive == PRIM_MAP || node->primitive == PRIM_REDUCE ||
+                             (node->primitive == PRIM_GATHER && k == 1);
+    if (!elementwise || !group || group->closed || source->graph != node->graph)
+        return NULL;
+    return input == source ||
+                   (is_row_shape(group, source->shape) && shape_equal(input->shape, group->shape))
+               ? group
+               : NULL;
+}
+
+static bool can_merge(const Group *a, const Group *b) {
+    if (a->nodes.count + b->nodes.count > LARGEST_GROUP || (a->anchor && b->anchor))
+        return false;
+    if ((a->anchor || b->anchor) && (a->reduced || b->reduced || a->gathers || b->gathers))
+        return false;
+    if (shape_equal(a->shape, b->shape))
+        return !a->reduced || !b->reduced || a->reduced == b->reduced;
+    return (!a->reduced && is_row_shape(b, a->shape)) || (!b->reduced && is_row_shape(a, b->shape));
+}
+
+static int by_id(const void *a, const void *b) {
+    return (*(const Value *)a)->id - (*(const Value *)b)->id;
+}
+
+static Group *merge(Grouper *grouper, Group *into, const Group *other) {
+    if (other->reduced) {
+        into->shape = other->shape;
+        into->reduced = other->reduced;
+    }
+    into->gathers |= other->gathers;
+    if (other->anchor)
+        into->anchor = other->anchor;
+    for (size_t i = 0; i < other->nodes.count; i++) {
+        PUSH(grouper->arena, &into->nodes, other->nodes.items[i]);
+        grouper->grouping.groups[other->nodes.items[i]->id] = into;
+    }
+    qsort(into->nodes.items, into->nodes.count, sizeof(Value), by_id);
+    return into;
+}
+
+static Group *group_alone(Grouper *grouper, Value node) {
+    Group *group = NEW(grouper->arena, Group);
+    group->shape = node->shape;
+    group->gathers = node->primitive == PRIM_GATHER;
+    group->closed = !grouper->fuse || node->primitive == PRIM_SCAN;
+    if (node->primitive == PRIM_REDUCE || node->primitive == PRIM_SCAN) {
+        group->shape = node->inputs[0]->shape;
+        group->reduced = node->primitive == PRIM_SCAN ? 1U << node->as.axis : node->as.axes;
+    } else if (node->primitive != PRIM_MAP && !group->gathers) {
+        group->anchor = node;
+    }
+    PUSH(grouper->arena, &group->nodes, node);
+    return grouper->grouping.groups[node->id] = group;
+}
+
+static void join_operands(Grouper *grouper, Value node) {
+    Group *own = group_alone(grouper, node);
+    for (int k = 0; k < node->input_count; k++)
+        if (!open_source(grouper, node, k))
+            read_from_memory(grouper, node->inputs[k]);
+    // The newest operand comes first, since its values are the likeliest to be in cache.
+    Value sources[3] = {node};
+    for (int k = 0; k < node->input_count; k++)
+        sources[k] = grouper->roots[node->inputs[k]->id];
+    qsort(sources, (size_t)node->input_count, sizeof(Value), by_id);
+    for (int k = node->input_count - 1; k >= 0; k--) {
+        Group *group = grouper->grouping.groups[sources[k]->id];
+        if (group == own)
+            continue;
+        if (group && !group->closed && can_merge(group, own))
+            own = merge(grouper, group, own);
+        else
+            read_from_memory(grouper, sources[k]);
+    }
+}
+
+static bool is_arithmetic(Value node) {
+    return node->primitive >= PRIM_MAP && node->primitive <= PRIM_GATHER &&
+           node->primitive != PRIM_PACK && !node->folded;
+}
+
+static void group_graph(Grouper *grouper, const Graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const Value node = graph->nodes.items[i];
+        grouper->roots[node->id] = is_view(node) ? grouper->roots[node->inputs[0]->id] : node;
+        for (int k = 0; k < node->input_count; k++)
+            grouper->grouping.readers[node->inputs[k]->id]++;
+        if (is_arithmetic(node))
+            join_operands(grouper, node);
+        else
+            for (int k = 0; k < node->input_count && !is_view(node); k++)
+                read_from_memory(grouper, node->inputs[k]);
+        for (int g = 0; g < 2 && node->graphs[g]; g++)
+            group_graph(grouper, node->graphs[g]);
+    }
+    for (size_t k = 0; k < graph->results.count; k++) {
+        grouper->grouping.readers[graph->results.items[k]->id]++;
+        read_from_memory(grouper, graph->results.items[k]);
+    }
+}
+
+Grouping group_nodes(Arena *arena, const Module *module, bool fuse) {
+    const int count = module->node_count;
+    const Grouping grouping = {NEW_ARRAY(arena, Group *, count), NEW_ARRAY(arena, bool, count),
+                               NEW_ARRAY(arena, int, count)};
+    Grouper grouper = {arena, grouping, NEW_ARRAY(arena, Value, count), fuse};
+    group_graph(&grouper, module->graph);
+    return grouping;
+}

@@ -1,0 +1,168 @@
+// Turning groups, copies, packs and scatters into kernels: operands and a list of terms.
+#include "schedule/scheduler.h"
+
+static Kernel *new_kernel(Scheduler *s, Shape shape) {
+    Kernel *kernel = NEW(s->arena, Kernel);
+    kernel->shape = shape_copy(s->arena, shape);
+    return kernel;
+}
+
+static void note_origin(Scheduler *s, Kernel *kernel, Value node) {
+    for (size_t i = 0; i < kernel->origins.count; i++)
+        if (kernel->origins.items[i] == node->origin)
+            return;
+    if (node->origin)
+        PUSH(s->arena, &kernel->origins, node->origin);
+}
+
+static int add_operand(Scheduler *s, Kernel *kernel, Access access, bool written) {
+    PUSH(s->arena, &kernel->operands, ((Operand){access, written}));
+    return (int)kernel->operands.count - 1;
+}
+
+static int add_term(Scheduler *s, Kernel *kernel, Term term) {
+    PUSH(s->arena, &kernel->terms, term);
+    return (int)kernel->terms.count - 1;
+}
+
+static int add_load(Scheduler *s, Kernel *kernel, Access access) {
+    Term term = {.kind = TERM_LITERAL, .type = access.buffer->type};
+    const Value constant = access.buffer->constant;
+    if (constant && !type_is_narrow_float(term.type) && is_uniform(constant, &term.literal))
+        return add_term(s, kernel, term);
+    for (size_t i = 0; i < kernel->terms.count; i++) {
+        const Term *other = &kernel->terms.items[i];
+        if (other->kind == TERM_LOAD &&
+            access_equal(kernel->operands.items[other->operand].access, access, kernel->shape.rank))
+            return (int)i;
+    }
+    term.kind = TERM_LOAD;
+    term.operand = add_operand(s, kernel, access, false);
+    return add_term(s, kernel, term);
+}
+
+static void add_store(Scheduler *s, Kernel *kernel, int value, Access access, bool per_row) {
+    const int operand = add_operand(s, kernel, access, true);
+    add_term(s, kernel,
+             (Term){.kind = TERM_STORE,
+                    .type = access.buffer->type,
+                    .args = {value},
+                    .arg_count = 1,
+                    .operand = operand,
+                    .per_row = per_row});
+}
+
+// Makes the term address `access` with an index in place of the position along the node's axis.
+static void index_axis(Scheduler *s, Kernel *kernel, Term *term, Access access, Value node) {
+    const Shape shape = node->inputs[0]->shape;
+    const int axis = node->as.axis;
+    if (!kernel->indexer)
+        kernel->indexer = node->origin;
+    Size *strides = arena_copy(s->arena, access.strides, (size_t)shape.rank * sizeof(Size));
+    term->length = shape.dims[axis];
+    term->stride = strides[axis];
+    strides[axis] = fixed(0);
+    access.strides = strides;
+    term->operand = add_operand(s, kernel, access, term->kind == TERM_SCATTER);
+}
+
+static void finish(Scheduler *s, Kernel *kernel) {
+    add_step(s, STEP_KERNEL, NULL)->kernel = kernel;
+}
+
+void add_copy(Scheduler *s, Access from, Access to, Shape shape, Value cause) {
+    if (access_equal(from, to, shape.rank) || size_is(shape_count(shape), 0))
+        return;
+    Kernel *kernel = new_kernel(s, shape);
+    add_store(s, kernel, add_load(s, kernel, from), to, false);
+    note_origin(s, kernel, cause);
+    finish(s, kernel);
+}
+
+void add_pack(Scheduler *s, Value node) {
+    Kernel *kernel = new_kernel(s, node->inputs[0]->shape);
+    kernel->anchor = node;
+    add_operand(s, kernel, memory_of(s, node->inputs[0], kernel->shape.rank), false);
+    add_operand(s, kernel, storage_of(s, node), true);
+    note_origin(s, kernel, node);
+    finish(s, kernel);
+}
+
+void add_scatter(Scheduler *s, Value node) {
+    const Access data = access_of(s, node->inputs[0]), result = storage_of(s, node);
+    add_copy(s, data, result, node->shape, node);
+    Kernel *kernel = new_kernel(s, node->inputs[1]->shape);
+    Term term = {.kind = TERM_SCATTER, .type = node->type, .op = node->as.op, .arg_count = 2};
+    for (int k = 0; k < 2; k++)
+        term.args[k] = add_load(s, kernel, access_of(s, node->inputs[k + 1]));
+    index_axis(s, kernel, &term, result, node);
+    add_term(s, kernel, term);
+    note_origin(s, kernel, node);
+    finish(s, kernel);
+}
+
+// Kernels need their channels, or the rows of their matrices, to be dense.
+static void add_anchor_operands(Scheduler *s, Kernel *kernel, Value anchor) {
+    for (int k = 0; k < anchor->input_count; k++) {
+        const Value input = anchor->inputs[k];
+        const int dense_axes = !k                     ? 1
+                               : anchor->as.panel     ? 3
+                               : is_depthwise(anchor) ? rank_of(input)
+                                                      : 1;
+        add_operand(s, kernel, memory_of(s, input, rank_of(input) - dense_axes), false);
+    }
+}
+
+static int term_for_input(Scheduler *s, Kernel *kernel, const Group *group, const int *terms,
+                          Value input) {
+    const Value source = without_broadcast(input);
+    for (size_t i = 0; i < group->nodes.count; i++)
+        if (group->nodes.items[i] == source)
+            return terms[i];
+    return add_load(s, kernel, access_of(s, input));
+}
+
+static Term term_for(Scheduler *s, Kernel *kernel, const Group *group, const int *terms,
+                     Value node) {
+    Term term = {.kind = TERM_ANCHOR, .type = node->type, .op = node->as.op};
+    if (node == group->anchor)
+        return term;
+    const bool gathers = node->primitive == PRIM_GATHER;
+    term.kind = gathers                        ? TERM_GATHER
+                : node->primitive == PRIM_MAP  ? TERM_MAP
+                : node->primitive == PRIM_SCAN ? TERM_SCAN
+                                               : TERM_REDUCE;
+    for (int k = gathers; k < node->input_count; k++)
+        term.args[term.arg_count++] = term_for_input(s, kernel, group, terms, node->inputs[k]);
+    if (gathers) {
+        const Value data = node->inputs[0];
+        index_axis(s, kernel, &term, memory_of(s, data, rank_of(data)), node);
+    }
+    return term;
+}
+
+void add_group(Scheduler *s, const Group *group) {
+    Kernel *kernel = new_kernel(s, group->shape);
+    kernel->anchor = group->anchor;
+    kernel->reduced = group->reduced;
+    if (group->anchor)
+        add_anchor_operands(s, kernel, group->anchor);
+    int *terms = NEW_ARRAY(s->arena, int, group->nodes.count);
+    for (size_t i = 0; i < group->nodes.count; i++) {
+        const Value node = group->nodes.items[i];
+        terms[i] = add_term(s, kernel, term_for(s, kernel, group, terms, node));
+        note_origin(s, kernel, node);
+        const bool multiplies = node->primitive == PRIM_MATMUL || node->primitive == PRIM_CONV;
+        if (node->primitive != PRIM_GATHER)
+            kernel->operations =
+                size_add(kernel->operations, size_times(node_work(node), multiplies ? 2 : 1));
+    }
+    // Stores come last, so that one may overwrite what the kernel has just loaded.
+    for (size_t i = 0; i < group->nodes.count; i++) {
+        const Value node = group->nodes.items[i];
+        if (s->grouping.escapes[node->id])
+            add_store(s, kernel, terms[i], storage_of(s, node),
+                      !shape_equal(node->shape, group->shape));
+    }
+    finish(s, kernel);
+}

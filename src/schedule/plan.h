@@ -1,0 +1,148 @@
+// A plan is a module as a list of steps over buffers. It says what runs together and where every
+// value lives, and leaves loops, tiles and instructions to an emitter.
+#ifndef TEMPRA_SCHEDULE_PLAN_H
+#define TEMPRA_SCHEDULE_PLAN_H
+
+#include "ir/graph.h"
+
+enum { BUFFER_ALIGNMENT = 64 };
+
+typedef enum {
+    BUFFER_INPUT,
+    BUFFER_OUTPUT,
+    BUFFER_WEIGHT,
+    BUFFER_FIXED,   // In the workspace, at `offset`.
+    BUFFER_SIZED,   // In a slot of the workspace that is laid out from the free dimensions.
+    BUFFER_GROWING, // In a slot of the workspace's tail, which STEP_RESERVE makes large enough.
+    BUFFER_COUNTER, // No memory: the element at offset n is n.
+} BufferKind;
+
+typedef struct Buffer {
+    BufferKind kind;
+    Type type;
+    int index;      // Which input, output, weight or slot. A weight has -1 until it needs memory.
+    Size bytes;     // At most; not for a growing one.
+    Value constant; // A weight's contents.
+    int64_t offset;
+    int first, last;     // The steps between which it holds something.
+    struct Buffer *host; // If set, the buffer whose memory it takes over.
+} Buffer;
+
+// Where the elements of a value are, counted in elements. An axis of fixed length 1 has stride 0.
+typedef struct {
+    Buffer *buffer;
+    Size offset;
+    const Size *strides;
+} Access;
+
+typedef enum {
+    TERM_ANCHOR, // An element of the kernel's product or window.
+    TERM_LITERAL,
+    TERM_LOAD,
+    TERM_MAP,
+    TERM_REDUCE,  // Over the kernel's reduced axes.
+    TERM_SCAN,    // Likewise, with every running value.
+    TERM_GATHER,  // Loads at the index in args[0].
+    TERM_STORE,   // Stores args[0].
+    TERM_SCATTER, // Combines args[1] by `op` into the element at the index in args[0].
+} TermKind;
+
+// One operation of a kernel's body, at one point of its shape.
+typedef struct {
+    TermKind kind;
+    Type type;
+    MapOp op;
+    int args[3], arg_count; // Earlier terms.
+    int operand;            // For the kinds that touch memory.
+    Scalar literal;
+    bool per_row;        // A store of one value for each reduction.
+    Size length, stride; // Of the axis that is indexed.
+} Term;
+
+typedef struct {
+    Access access; // Over the kernel's shape, except for those of the anchor.
+    bool written;
+} Operand;
+
+// Runs its terms at every point of `shape`. With an anchor they are its epilogue, and the anchor's
+// own operands come first. A pack has no terms, and its result is the second operand.
+typedef struct {
+    Value anchor; // A matmul, conv, window or pack; or NULL.
+    Shape shape;
+    uint32_t reduced; // A bit for each axis.
+    VECTOR(Operand) operands;
+    VECTOR(Term) terms;
+    VECTOR(const Origin *) origins;
+    const Origin *indexer; // The one to blame for an index out of range.
+    Size operations;
+} Kernel;
+
+typedef enum {
+    STEP_KERNEL,
+    STEP_CALL,    // `node` on `accesses`.
+    STEP_FILL,    // Stores the sizes or the seed of `node` at accesses[0].
+    STEP_BIND,    // Sets the symbol of `node` from accesses[0].
+    STEP_REQUIRE, // `node`
+    STEP_CHECK,   // `node`, on accesses[0].
+    STEP_ASSIGN,  // Sets each symbol in `sizes` to the size after it, all at once.
+    STEP_RESERVE, // Makes the buffer of accesses[0] hold sizes[0] bytes, keeping sizes[1] of them.
+    STEP_IF,      // On accesses[0].
+    STEP_ELSE,
+    STEP_LOOP, // `node`, with its condition at accesses[0] if it has one.
+    STEP_END,  // Of an if or a loop.
+} StepKind;
+
+typedef struct {
+    StepKind kind;
+    Value node;
+    Kernel *kernel;
+    VECTOR(Access) accesses;
+    VECTOR(Size) sizes;
+} Step;
+
+// A slot is as large as the largest of its sizes, in bytes.
+typedef struct {
+    VECTOR(Size) sizes;
+} Slot;
+
+typedef struct Plan {
+    const Module *module;
+    VECTOR(Step) steps;
+    VECTOR(Buffer *) buffers; // Those in the workspace.
+    VECTOR(Buffer *) weights;
+    Buffer **outputs; // In the workspace, for one whose shape depends on the data.
+    int64_t fixed_bytes;
+    VECTOR(Slot) slots;
+    int growing_slots;
+    bool seeded;
+} Plan;
+
+// Needs a module without dead code, whose products and windows the target has kernels for.
+Plan *schedule_module(const Module *module, bool fuse);
+
+// Gives each workspace buffer its offset or slot. Buffers that never live at once share memory.
+void plan_memory(Plan *plan);
+
+// The bytes of workspace that a run needs before anything grows, with room to align it. Without
+// `values`, the most that it can be.
+int64_t plan_workspace_bytes(const Plan *plan, SizeValues *values);
+
+const char *plan_text(Arena *arena, const Plan *plan);
+// Such as "conv 3x3" or "reduce".
+const char *kernel_kind(Arena *arena, const Kernel *kernel);
+// The same for a kernel's step, or the function of a call.
+const char *step_kind(Arena *arena, const Step *step);
+// "Conv 'first', Relu 'second'", with names as the model has them.
+const char *step_nodes(Arena *arena, const Step *step);
+// "[batch, ?, 4]", with a question mark for what the data decides.
+const char *port_shape_text(Arena *arena, Shape shape);
+
+static inline bool step_does_work(const Step *step) {
+    return step->kind == STEP_KERNEL || step->kind == STEP_CALL;
+}
+
+static inline bool is_depthwise(Value anchor) {
+    return anchor->primitive == PRIM_CONV && !anchor->as.panel;
+}
+
+#endif

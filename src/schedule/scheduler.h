@@ -1,0 +1,49 @@
+// What the parts of scheduling share: storage.c finds where values live, kernel.c turns groups
+// into kernels, and schedule.c walks the graphs.
+#ifndef TEMPRA_SCHEDULE_SCHEDULER_H
+#define TEMPRA_SCHEDULE_SCHEDULER_H
+
+#include "schedule/access.h"
+#include "schedule/group.h"
+
+typedef struct {
+    Arena *arena;
+    Plan *plan;
+    Grouping grouping;
+    const Graph *graph; // The one being scheduled.
+    // By node id.
+    Access *accesses; // Where a value is or will be. Its buffer is NULL until that is decided.
+    Access **outputs; // The same for the outputs of an if, loop or call.
+    Access *copies;   // A dense copy that some kernel needed,
+    const Graph **copied_in; // and the graph that made it.
+    Buffer *counter;
+} Scheduler;
+
+Step *add_step(Scheduler *s, StepKind kind, Value node);
+
+// A workspace buffer for a tensor, not yet reserved.
+Access new_buffer(Scheduler *s, Type type, Shape shape);
+// If the buffer grows, adds the step that makes it hold `count` elements and keeps `kept`.
+void reserve(Scheduler *s, Access access, Size count, Size kept);
+
+// Asks that `value`, of the current graph, be computed straight into `where`, if it can be.
+void place(Scheduler *s, Value value, Access where);
+// Places the operands of the current graph's concats, pads and awkward views.
+void place_operands(Scheduler *s);
+// Where operand k of a concat or pad goes. `corner` starts at zero and carries on between calls.
+Access operand_place(Scheduler *s, Value node, int k, Size *corner);
+
+// Where a node is to write its value.
+Access storage_of(Scheduler *s, Value node);
+// Where a value is. This may add a copy, so call it before starting the step that needs it.
+Access access_of(Scheduler *s, Value value);
+// The same in real memory, with the axes from `first` on dense.
+Access memory_of(Scheduler *s, Value value, int first);
+
+// Does nothing if the value is already there. `cause` gives the step its origin.
+void add_copy(Scheduler *s, Access from, Access to, Shape shape, Value cause);
+void add_group(Scheduler *s, const Group *group);
+void add_pack(Scheduler *s, Value node);
+void add_scatter(Scheduler *s, Value node);
+
+#endif
