@@ -31,6 +31,11 @@ static inline double double_of_bits(uint64_t bits) {
     return x;
 }
 
+static inline int is_little_endian(void) {
+    const uint32_t one = 1;
+    return *(const unsigned char *)&one;
+}
+
 static inline uint64_t wrap_unsigned(uint64_t x, int bits) {
     return bits < 64 ? x & (((uint64_t)1 << bits) - 1) : x;
 }

@@ -85,6 +85,11 @@ static inline int64_t broadcast_size(int64_t a, int64_t b) {
     return a == 1 ? b : a;
 }
 
+/* An index may count from the end. One that is out of range gives a negative number. */
+static inline int64_t index_from_start(int64_t index, int64_t length) {
+    return index < 0 ? index + length : index < length ? index : -1;
+}
+
 /* NaN wins, whichever operand it is. */
 static inline float max_float(float a, float b) {
     return a > b || isnan(a) ? a : b;

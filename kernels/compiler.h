@@ -1,0 +1,48 @@
+/* Hints that kernels give the C compiler. Each means nothing to one that lacks it. */
+#ifndef TEMPRA_KERNELS_COMPILER_H
+#define TEMPRA_KERNELS_COMPILER_H
+
+/* Kernels are written for any size, and specialised by being inlined with literal arguments. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
+#define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
+
+#ifdef __GNUC__
+#define NOINLINE static __attribute__((noinline))
+#else
+#define NOINLINE static
+#endif
+
+#ifdef __GNUC__
+#define ALIGNED __attribute__((aligned(64)))
+#else
+#define ALIGNED
+#endif
+
+/* For loops whose count is a literal once inlined, so that their arrays become registers. */
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define UNROLL _Pragma("GCC unroll 32")
+#else
+#define UNROLL
+#endif
+
+#if defined(__clang__)
+#define ROLLED _Pragma("clang loop unroll(disable)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define ROLLED _Pragma("GCC unroll 1")
+#else
+#define ROLLED
+#endif
+
+/* Into the second-level cache. The address need not be valid. */
+#ifdef __GNUC__
+#define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+#else
+#define PREFETCH(address) (void)(address)
+#endif
+
+#endif

@@ -1,0 +1,83 @@
+/* Transcendental functions on vectors. NaN gives NaN, and the limits at infinity are exact.
+   tools/fit_approximations.py prints the coefficients, and test_kernels.c checks the errors. */
+#ifndef TEMPRA_KERNELS_TRANSCENDENTAL_H
+#define TEMPRA_KERNELS_TRANSCENDENTAL_H
+
+#include "vector.h"
+
+INLINE vfloat vclamp(vfloat x, float low, float high) {
+    return vno_more(vat_least(x, vsplat(low)), vsplat(high));
+}
+
+/* Returns q and sets n, so that exp(x) = 2^n (1 + q). ln 2 is split to keep the remainder exact. */
+INLINE vfloat vexp_parts(vfloat x, vint *n) {
+    const vfloat whole = vnearest(vmul(x, vsplat(1.442695041F)));
+    const vfloat r = vfma(whole, vsplat(2.121944401e-4F), vfma(whole, vsplat(-0.693359375F), x));
+    vfloat p = vfma(r, vsplat(1.388252161e-3F), vsplat(8.366519009e-3F));
+    p = vfma(p, r, vsplat(4.166719981e-2F));
+    p = vfma(p, r, vsplat(1.666654363e-1F));
+    p = vfma(p, r, vsplat(4.999999815e-1F));
+    *n = vtruncate(whole);
+    return vfma(p, vmul(r, r), r);
+}
+
+/* Within 2 ULP, subnormal results included. */
+INLINE vfloat vexp(vfloat x) {
+    vint n;
+    const vfloat q = vexp_parts(vclamp(x, -104, 89), &n);
+    const vint half = vhalve(n);
+    /* An exact zero, because reaching it by underflow is slow on some cores and masks ask for it.
+     */
+    const vfloat scale = vselect(vless(x, vsplat(-104)), vsplat(0), vpower_of_two(half));
+    return vmul(vfma(q, scale, scale), vpower_of_two(n - half));
+}
+
+/* Within 3 ULP. */
+INLINE vfloat vexpm1(vfloat x) {
+    vint n;
+    const vfloat q = vexp_parts(vclamp(x, -20, 89), &n);
+    const vfloat scale = vpower_of_two(n - 1);
+    const vfloat half = vfma(q, scale, vsub(scale, vsplat(0.5F)));
+    return vadd(half, half);
+}
+
+/* Within 3 ULP. A result that would be subnormal may be zero. */
+INLINE vfloat vsigmoid(vfloat x) {
+    vint n;
+    const vfloat q = vexp_parts(vclamp(vneg(x), -20, 89), &n);
+    return vdiv(vsplat(1), vfma(vadd(q, vsplat(1)), vpower_of_two(n), vsplat(1)));
+}
+
+/* Within 7 ULP. The fit holds up to 9, and beyond it the quotient rises past 1 and is clamped. */
+INLINE vfloat vtanh(vfloat x) {
+    x = vclamp(x, -12, 12);
+    const vfloat t = vmul(x, x);
+    vfloat p = vfma(t, vsplat(1.341979153e-8F), vsplat(2.066123760e-5F));
+    vfloat q = vfma(t, vsplat(7.804716032e-7F), vsplat(3.291035773e-4F));
+    p = vfma(p, t, vsplat(3.498994434e-3F));
+    q = vfma(q, t, vsplat(2.589020001e-2F));
+    p = vfma(p, t, vsplat(1.338397885e-1F));
+    q = vfma(q, t, vsplat(4.671730034e-1F));
+    p = vfma(p, t, vsplat(1));
+    q = vfma(q, t, vsplat(1));
+    return vclamp(vdiv(vmul(x, p), q), -1, 1);
+}
+
+/* Within 8 ULP. The fit holds up to 3.92, and is clamped like that of vtanh. */
+INLINE vfloat verf(vfloat x) {
+    x = vclamp(x, -4.5F, 4.5F);
+    const vfloat t = vmul(x, x);
+    vfloat p = vfma(t, vsplat(2.053908078e-6F), vsplat(2.843388003e-4F));
+    vfloat q = vfma(t, vsplat(3.810251072e-5F), vsplat(1.156918987e-3F));
+    p = vfma(p, t, vsplat(3.742778494e-3F));
+    q = vfma(q, t, vsplat(1.492388222e-2F));
+    p = vfma(p, t, vsplat(5.267912110e-2F));
+    q = vfma(q, t, vsplat(1.138907577e-1F));
+    p = vfma(p, t, vsplat(1.898779769e-1F));
+    q = vfma(q, t, vsplat(5.016079185e-1F));
+    p = vfma(p, t, vsplat(1.128379167F));
+    q = vfma(q, t, vsplat(1));
+    return vclamp(vdiv(vmul(x, p), q), -1, 1);
+}
+
+#endif

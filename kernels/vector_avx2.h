@@ -1,0 +1,57 @@
+/* The vector layer for AVX2 with FMA and F16C. vector_gnu.h describes the functions. */
+#ifndef TEMPRA_KERNELS_VECTOR_AVX2_H
+#define TEMPRA_KERNELS_VECTOR_AVX2_H
+
+#include "compiler.h"
+
+#include <stdint.h>
+#include <string.h>
+
+enum { LANES = 8 };
+
+typedef float vfloat __attribute__((vector_size(32)));
+
+typedef int32_t vint __attribute__((vector_size(32)));
+
+#define ROUND_INSTRUCTION "vroundps"
+
+INLINE vfloat vfma(vfloat a, vfloat b, vfloat c) {
+#ifdef __clang__
+#pragma clang fp contract(fast)
+    return a * b + c;
+#else
+    return __builtin_ia32_vfmaddps256(a, b, c);
+#endif
+}
+
+/* In pieces, because a masked load cannot take data from a recent store, and a masked store is
+   slow on AMD's cores. */
+INLINE vfloat vload_some(const float *p, int lanes) {
+    typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+    const float *rest = p + (lanes & 4);
+    const int count = lanes & 3;
+    const Four last = {count > 0 ? rest[0] : 0, count > 1 ? rest[1] : 0, count > 2 ? rest[2] : 0,
+                       0};
+    const Four low = lanes & 4 ? *(const Four *)p : last, high = lanes & 4 ? last : (Four){0};
+    return (vfloat){low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+}
+
+INLINE void vstore_some(float *p, vfloat x, int lanes) {
+    typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+    Four rest = {x[0], x[1], x[2], x[3]};
+    if (lanes & 4) {
+        *(Four *)p = rest;
+        rest = (Four){x[4], x[5], x[6], x[7]};
+        p += 4;
+    }
+    UNROLL
+    for (int l = 0; l < 3; l++)
+        if (l < (lanes & 3))
+            p[l] = rest[l];
+}
+
+#include "vector_x86.h"
+
+#include "vector_gnu.h"
+
+#endif

@@ -1,0 +1,171 @@
+/* The part of the vector layer that GNU C's vector types express for any instruction set. The
+   header of one, which includes this, adds:
+
+     LANES, vfloat, vint            a mask is a vint with all bits set where it is true
+     vfma(a, b, c)                  a * b + c, rounded once
+     vload_some, vstore_some        the first 0 < lanes < LANES, touching nothing beyond
+     vat_least, vno_more            clamp to a bound that is not NaN; NaN stays NaN
+     vmax, vmin                     NaN in either operand gives NaN
+     vsqrt, vfloor, vceil, vround   vround takes ties to even
+     vload_float16, vstore_float16
+
+   They avoid the intrinsics headers, which take longer to compile than a small model does. */
+#ifndef TEMPRA_KERNELS_VECTOR_GNU_H
+#define TEMPRA_KERNELS_VECTOR_GNU_H
+
+#include "scalar.h"
+
+#include <string.h>
+
+INLINE vfloat vsplat(float x) {
+    return x - (vfloat){0};
+}
+
+INLINE vint vsplat_mask(int condition) {
+    return (vint){0} - (condition != 0);
+}
+
+INLINE vfloat vload(const float *p) {
+    typedef vfloat Unaligned __attribute__((aligned(4), may_alias));
+    return *(const Unaligned *)p;
+}
+
+INLINE void vstore(float *p, vfloat x) {
+    typedef vfloat Unaligned __attribute__((aligned(4), may_alias));
+    *(Unaligned *)p = x;
+}
+
+/* The other lanes are zero. */
+INLINE vfloat vload_part(const float *p, int lanes) {
+    return lanes >= LANES ? vload(p) : lanes > 0 ? vload_some(p, lanes) : (vfloat){0};
+}
+
+INLINE void vstore_part(float *p, vfloat x, int lanes) {
+    if (lanes >= LANES)
+        vstore(p, x);
+    else if (lanes > 0)
+        vstore_some(p, x, lanes);
+}
+
+INLINE vfloat vload_bfloat16(const uint16_t *p) {
+    typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+    typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+    Halves halves;
+    memcpy(&halves, p, sizeof halves);
+    return (vfloat)(__builtin_convertvector(halves, Words) << 16);
+}
+
+INLINE vfloat vadd(vfloat a, vfloat b) {
+    return a + b;
+}
+
+INLINE vfloat vsub(vfloat a, vfloat b) {
+    return a - b;
+}
+
+INLINE vfloat vmul(vfloat a, vfloat b) {
+    return a * b;
+}
+
+INLINE vfloat vdiv(vfloat a, vfloat b) {
+    return a / b;
+}
+
+INLINE vfloat vneg(vfloat a) {
+    return -a;
+}
+
+INLINE vfloat vabs(vfloat a) {
+    return (vfloat)((vint)a & 0x7fffffff);
+}
+
+INLINE vfloat vrelu(vfloat a) {
+    return vat_least(a, vsplat(0));
+}
+
+INLINE vint vequal(vfloat a, vfloat b) {
+    return a == b;
+}
+
+INLINE vint vless(vfloat a, vfloat b) {
+    return a < b;
+}
+
+INLINE vint vat_most(vfloat a, vfloat b) {
+    return a <= b;
+}
+
+INLINE vfloat vselect(vint mask, vfloat a, vfloat b) {
+    return (vfloat)(((vint)a & mask) | ((vint)b & ~mask));
+}
+
+/* True in the first `lanes` lanes. */
+INLINE vint vfirst(int lanes) {
+    vint index = {0};
+    UNROLL
+    for (int l = 0; l < LANES; l++)
+        index[l] = l;
+    return index < lanes;
+}
+
+INLINE vfloat vnearest(vfloat x) {
+    return vround(x);
+}
+
+INLINE vint vtruncate(vfloat x) {
+    return __builtin_convertvector(x, vint);
+}
+
+INLINE vint vhalve(vint n) {
+    return n >> 1;
+}
+
+/* For n from -126 to 127; 128 gives infinity. */
+INLINE vfloat vpower_of_two(vint n) {
+    typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+    return (vfloat)(((Words)n + 127) << 23);
+}
+
+/* Exchanges each lane with the one whose number differs by the bit `distance`. */
+INLINE vfloat vexchange(vfloat x, int distance) {
+#ifdef __clang__
+    vfloat y = x;
+    UNROLL
+    for (int l = 0; l < LANES; l++)
+        y[l] = x[l ^ distance];
+    return y;
+#else
+    vint index = {0};
+    UNROLL
+    for (int l = 0; l < LANES; l++)
+        index[l] = l ^ distance;
+    return __builtin_shuffle(x, index);
+#endif
+}
+
+INLINE float vadd_lanes(vfloat x) {
+    UNROLL
+    for (int distance = LANES / 2; distance; distance /= 2)
+        x += vexchange(x, distance);
+    return x[0];
+}
+
+INLINE float vmul_lanes(vfloat x) {
+    UNROLL
+    for (int distance = LANES / 2; distance; distance /= 2)
+        x *= vexchange(x, distance);
+    return x[0];
+}
+
+INLINE float vmax_lanes(vfloat x) {
+    UNROLL
+    for (int distance = LANES / 2; distance; distance /= 2)
+        x = vmax(x, vexchange(x, distance));
+    return x[0];
+}
+
+INLINE float vmin_lanes(vfloat x) {
+    return -vmax_lanes(-x);
+}
+
+#endif

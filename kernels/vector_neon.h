@@ -1,0 +1,94 @@
+/* The vector layer for AArch64. vector_gnu.h describes the functions. */
+#ifndef TEMPRA_KERNELS_VECTOR_NEON_H
+#define TEMPRA_KERNELS_VECTOR_NEON_H
+
+#include "compiler.h"
+
+#include <stdint.h>
+#include <string.h>
+
+enum { LANES = 4 };
+
+typedef float vfloat __attribute__((vector_size(16)));
+
+typedef int32_t vint __attribute__((vector_size(16)));
+
+INLINE vfloat vfma(vfloat a, vfloat b, vfloat c) {
+#ifdef __clang__
+#pragma clang fp contract(fast)
+    return a * b + c;
+#else
+    return __builtin_aarch64_fmav4sf(a, b, c);
+#endif
+}
+
+INLINE vfloat vload_some(const float *p, int lanes) {
+    return (vfloat){p[0], lanes > 1 ? p[1] : 0, lanes > 2 ? p[2] : 0, 0};
+}
+
+INLINE void vstore_some(float *p, vfloat x, int lanes) {
+    UNROLL
+    for (int l = 0; l < 3; l++)
+        if (l < lanes)
+            p[l] = x[l];
+}
+
+INLINE vfloat vmax(vfloat a, vfloat b) {
+    vfloat y;
+    __asm__("fmax %0.4s, %1.4s, %2.4s" : "=w"(y) : "w"(a), "w"(b));
+    return y;
+}
+
+INLINE vfloat vmin(vfloat a, vfloat b) {
+    vfloat y;
+    __asm__("fmin %0.4s, %1.4s, %2.4s" : "=w"(y) : "w"(a), "w"(b));
+    return y;
+}
+
+INLINE vfloat vat_least(vfloat x, vfloat bound) {
+    return vmax(x, bound);
+}
+
+INLINE vfloat vno_more(vfloat x, vfloat bound) {
+    return vmin(x, bound);
+}
+
+INLINE vfloat vsqrt(vfloat x) {
+    __asm__("fsqrt %0.4s, %0.4s" : "+w"(x));
+    return x;
+}
+
+INLINE vfloat vround(vfloat x) {
+    __asm__("frintn %0.4s, %0.4s" : "+w"(x));
+    return x;
+}
+
+INLINE vfloat vfloor(vfloat x) {
+    __asm__("frintm %0.4s, %0.4s" : "+w"(x));
+    return x;
+}
+
+INLINE vfloat vceil(vfloat x) {
+    __asm__("frintp %0.4s, %0.4s" : "+w"(x));
+    return x;
+}
+
+typedef uint16_t vhalf __attribute__((vector_size(8)));
+
+INLINE vfloat vload_float16(const uint16_t *p) {
+    vhalf halves;
+    vfloat x;
+    memcpy(&halves, p, sizeof halves);
+    __asm__("fcvtl %0.4s, %1.4h" : "=w"(x) : "w"(halves));
+    return x;
+}
+
+INLINE void vstore_float16(uint16_t *p, vfloat x) {
+    vhalf halves;
+    __asm__("fcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(x));
+    memcpy(p, &halves, sizeof halves);
+}
+
+#include "vector_gnu.h"
+
+#endif

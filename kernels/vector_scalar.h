@@ -1,0 +1,109 @@
+/* The vector layer in ISO C99, with one float to a vector. vector_gnu.h describes the functions. */
+#ifndef TEMPRA_KERNELS_VECTOR_SCALAR_H
+#define TEMPRA_KERNELS_VECTOR_SCALAR_H
+
+#include "compiler.h"
+#include "convert.h"
+#include "scalar.h"
+
+enum { LANES = 1 };
+
+typedef float vfloat;
+
+typedef int32_t vint;
+
+INLINE vfloat vsplat(float x) {
+    return x;
+}
+
+INLINE vfloat vload(const float *p) {
+    return *p;
+}
+
+INLINE vfloat vload_part(const float *p, int lanes) {
+    return lanes > 0 ? *p : 0;
+}
+
+INLINE void vstore(float *p, vfloat x) {
+    *p = x;
+}
+
+INLINE void vstore_part(float *p, vfloat x, int lanes) {
+    if (lanes > 0)
+        *p = x;
+}
+
+INLINE vfloat vload_float16(const uint16_t *p) {
+    return from_float16(*p);
+}
+
+INLINE vfloat vload_bfloat16(const uint16_t *p) {
+    return from_bfloat16(*p);
+}
+
+INLINE vfloat vadd(vfloat a, vfloat b) {
+    return a + b;
+}
+
+INLINE vfloat vsub(vfloat a, vfloat b) {
+    return a - b;
+}
+
+INLINE vfloat vmul(vfloat a, vfloat b) {
+    return a * b;
+}
+
+INLINE vfloat vdiv(vfloat a, vfloat b) {
+    return a / b;
+}
+
+INLINE vfloat vneg(vfloat a) {
+    return -a;
+}
+
+INLINE vfloat vfma(vfloat a, vfloat b, vfloat c) {
+#if defined(__GNUC__) && defined(__FP_FAST_FMAF)
+    return __builtin_fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE vfloat vmax(vfloat a, vfloat b) {
+    return max_float(a, b);
+}
+
+INLINE vfloat vat_least(vfloat x, vfloat bound) {
+    return x < bound ? bound : x;
+}
+
+INLINE vfloat vno_more(vfloat x, vfloat bound) {
+    return x > bound ? bound : x;
+}
+
+INLINE vint vless(vfloat a, vfloat b) {
+    return a < b;
+}
+
+INLINE vfloat vselect(vint mask, vfloat a, vfloat b) {
+    return mask ? a : b;
+}
+
+/* For |x| below 2^22. A tie may go either way. */
+INLINE vfloat vnearest(vfloat x) {
+    return isnan(x) ? 0 : (float)(int32_t)(x + (x < 0 ? -0.5F : 0.5F));
+}
+
+INLINE vint vtruncate(vfloat x) {
+    return (int32_t)x;
+}
+
+INLINE vint vhalve(vint n) {
+    return n / 2;
+}
+
+INLINE vfloat vpower_of_two(vint n) {
+    return float_of_bits((uint32_t)(n + 127) << 23);
+}
+
+#endif

@@ -1,0 +1,65 @@
+/* What AVX2 and AVX-512 spell alike. The width of the operands picks the registers. */
+#ifndef TEMPRA_KERNELS_VECTOR_X86_H
+#define TEMPRA_KERNELS_VECTOR_X86_H
+
+#include <string.h>
+
+/* When either operand is NaN, these instructions return the one that is written first here. */
+INLINE vfloat vat_least(vfloat x, vfloat bound) {
+    vfloat y;
+    __asm__("vmaxps %1, %2, %0" : "=v"(y) : "v"(x), "v"(bound));
+    return y;
+}
+
+INLINE vfloat vno_more(vfloat x, vfloat bound) {
+    vfloat y;
+    __asm__("vminps %1, %2, %0" : "=v"(y) : "v"(x), "v"(bound));
+    return y;
+}
+
+/* A true mask has the bits of a NaN. */
+INLINE vfloat vmax(vfloat a, vfloat b) {
+    return (vfloat)((vint)vat_least(a, b) | (b != b));
+}
+
+INLINE vfloat vmin(vfloat a, vfloat b) {
+    return (vfloat)((vint)vno_more(a, b) | (b != b));
+}
+
+INLINE vfloat vsqrt(vfloat x) {
+    __asm__("vsqrtps %0, %0" : "+v"(x));
+    return x;
+}
+
+INLINE vfloat vround(vfloat x) {
+    __asm__(ROUND_INSTRUCTION " $8, %0, %0" : "+v"(x));
+    return x;
+}
+
+INLINE vfloat vfloor(vfloat x) {
+    __asm__(ROUND_INSTRUCTION " $9, %0, %0" : "+v"(x));
+    return x;
+}
+
+INLINE vfloat vceil(vfloat x) {
+    __asm__(ROUND_INSTRUCTION " $10, %0, %0" : "+v"(x));
+    return x;
+}
+
+typedef uint16_t vhalf __attribute__((vector_size(2 * LANES)));
+
+INLINE vfloat vload_float16(const uint16_t *p) {
+    vhalf halves;
+    vfloat x;
+    memcpy(&halves, p, sizeof halves);
+    __asm__("vcvtph2ps %1, %0" : "=v"(x) : "v"(halves));
+    return x;
+}
+
+INLINE void vstore_float16(uint16_t *p, vfloat x) {
+    vhalf halves;
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(x));
+    memcpy(p, &halves, sizeof halves);
+}
+
+#endif
