@@ -2,9 +2,6 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
-if(NOT library_sources MATCHES "/src/compile/")
-  list(FILTER unit_tests EXCLUDE REGEX "test_session_api")
-endif()
 foreach(source IN LISTS unit_tests)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")

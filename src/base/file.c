@@ -154,6 +154,12 @@ void output_write(OutputFile *file, const void *data, size_t bytes) {
         fail_on(file->arena, ERROR_SYSTEM, "write in", file->directory);
 }
 
+void output_overwrite(OutputFile *file, size_t offset, const void *data, size_t bytes) {
+    if (fseeko(file->stream, (off_t)offset, SEEK_SET) != 0)
+        fail_on(file->arena, ERROR_SYSTEM, "write in", file->directory);
+    output_write(file, data, bytes);
+}
+
 void output_finish(OutputFile *file) {
     FILE *stream = file->stream;
     file->stream = NULL;

@@ -26,6 +26,8 @@ typedef struct OutputFile OutputFile;
 
 OutputFile *output_open(Arena *arena, const char *directory);
 void output_write(OutputFile *file, const void *data, size_t bytes);
+// Replaces bytes that were written before. Nothing may be appended afterwards.
+void output_overwrite(OutputFile *file, size_t offset, const void *data, size_t bytes);
 // Flushes and closes. Finish each of a set of files before committing any, so that a full disk
 // leaves none of them.
 void output_finish(OutputFile *file);

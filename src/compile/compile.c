@@ -1,0 +1,66 @@
+// The stages, in order.
+#include "compile/compile.h"
+
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "ir/verify.h"
+#include "ops/lower.h"
+#include "opt/passes.h"
+#include "schedule/plan.h"
+
+#include <string.h>
+
+#ifdef TEMPRA_ALWAYS_VERIFY
+enum { ALWAYS_VERIFY = true };
+#else
+enum { ALWAYS_VERIFY = false };
+#endif
+
+typedef struct {
+    const CompileOptions *options;
+    const char *wanted, *text; // The stage to dump, and its dump.
+} Progress;
+
+static Module *after(Progress *progress, const char *stage, Module *module) {
+    if (ALWAYS_VERIFY || progress->options->verify)
+        verify_module(module, stage);
+    if (progress->wanted && strcmp(progress->wanted, stage) == 0)
+        progress->text = module_text(module->arena, rewrite_module(module, NULL, NULL));
+    return module;
+}
+
+static Plan *run_stages(Arena *arena, const struct OnnxModel *model, Progress *progress) {
+    const CompileOptions *options = progress->options;
+    Module *module = after(progress, "lower", lower_model(arena, model, &options->bindings));
+    if (!options->unoptimised)
+        module = sink_views(module);
+    after(progress, "layout", module);
+    if (!options->unoptimised)
+        module = absorb_into_weights(module);
+    after(progress, "optimise", module);
+    module = prepare_for_cpu(module, &options->target);
+    module = after(progress, "prepare", rewrite_module(module, NULL, NULL));
+    Plan *plan = schedule_module(module, !options->unoptimised);
+    plan_memory(plan);
+    return plan;
+}
+
+Plan *compile_plan(Arena *arena, const struct OnnxModel *model, const CompileOptions *options) {
+    return run_stages(arena, model, &(Progress){.options = options});
+}
+
+const char *compile_dump(Arena *arena, const struct OnnxModel *model, const CompileOptions *options,
+                         const char *stage) {
+    static const char *const stages[] = {"lower", "layout", "optimise", "prepare", "schedule"};
+    Text choices = {.arena = arena};
+    for (size_t i = 0; i < COUNT_OF(stages); i++) {
+        text_printf(&choices, "%s%s", i ? ", " : "", stages[i]);
+        if (strcmp(stages[i], stage) == 0) {
+            Progress progress = {options, stage, NULL};
+            const Plan *plan = run_stages(arena, model, &progress);
+            return progress.text ? progress.text : plan_text(arena, plan);
+        }
+    }
+    fail(arena_errors(arena), ERROR_USAGE, "there is no stage '%s'; the stages are %s",
+         printable(arena, stage), choices.data);
+}

@@ -1,0 +1,359 @@
+// One statement, or one loop over lanes, for each term.
+#include "emit/body.h"
+
+#include <string.h>
+
+static Arena *arena_of(const Body *body) {
+    return body->w->text.arena;
+}
+
+static const Term *term_at(const Body *body, int term) {
+    return &body->kernel->terms.items[term];
+}
+
+Body body_new(Writer *w, SizeScope *sizes, const Kernel *kernel, const Target *target) {
+    Arena *arena = w->text.arena;
+    return (Body){.w = w,
+                  .sizes = sizes,
+                  .kernel = kernel,
+                  .target = target,
+                  .prefix = "",
+                  .offsets = NEW_ARRAY(arena, const char *, kernel->operands.count),
+                  .lane_strides = NEW_ARRAY(arena, Size, kernel->operands.count),
+                  .varies = NEW_ARRAY(arena, bool, kernel->terms.count)};
+}
+
+static bool touches_memory(const Term *term) {
+    return term->kind == TERM_LOAD || term->kind >= TERM_GATHER;
+}
+
+void body_vectorise(Body *body, bool across) {
+    for (size_t t = 0; t < body->kernel->terms.count; t++) {
+        const Term *term = term_at(body, (int)t);
+        bool varies = term->kind == TERM_ANCHOR ||
+                      (touches_memory(term) && !size_is(body->lane_strides[term->operand], 0));
+        for (int k = 0; k < term->arg_count; k++)
+            varies |= body->varies[term->args[k]];
+        body->varies[t] = term->kind == TERM_REDUCE || term->kind == TERM_SCAN ? across : varies;
+    }
+}
+
+const char *term_name(const Body *body, int term) {
+    if (body->varies[term] && body->copy)
+        return arena_printf(arena_of(body), "v%d_%d", term, body->copy);
+    return arena_printf(arena_of(body), "v%d", term);
+}
+
+// As a vfloat, or as a mask if it is a boolean.
+const char *term_vector(const Body *body, int term) {
+    const char *splat = term_at(body, term)->type == TYPE_BOOL ? "vsplat_mask" : "vsplat";
+    return body->varies[term]
+               ? term_name(body, term)
+               : arena_printf(arena_of(body), "%s(%s)", splat, term_name(body, term));
+}
+
+// The term's value in lane l.
+static const char *term_lane(const Body *body, int term) {
+    const char *name = term_name(body, term);
+    if (!body->varies[term])
+        return name;
+    return term_at(body, term)->type == TYPE_BOOL
+               ? arena_printf(arena_of(body), "(%s[l] != 0)", name)
+               : arena_printf(arena_of(body), "%s[l]", name);
+}
+
+static const char *lane_count(const Body *body) {
+    return body->lanes ? body->lanes : "LANES";
+}
+
+static const char *narrowed(Arena *arena, Type type, const char *value) {
+    const TypeInfo *info = type_info(type);
+    if (info->bits < 8)
+        return arena_printf(arena, "(%s)wrap_%s((uint64_t)%s, %d)", info->c_name,
+                            type_is_signed(type) ? "signed" : "unsigned", value, info->bits);
+    return arena_printf(arena, "(%s)%s", info->c_name, value);
+}
+
+static bool is_word(char c) {
+    return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z');
+}
+
+const char *scalar_operation(Arena *arena, MapOp op, Type type, const char *a, const char *b) {
+    const bool widen = !type_is_float(type) && type_info(type)->bits < 64;
+    const char *cast = !widen ? "" : type_is_signed(type) ? "(int64_t)" : "(uint64_t)";
+    const char *form = map_expression(op, type);
+    Text text = {.arena = arena};
+    for (const char *c = form; *c; c++) {
+        if ((*c == 'a' || *c == 'b') && (c == form || !is_word(c[-1])) && !is_word(c[1]))
+            text_printf(&text, "%s%s", cast, *c == 'a' ? a : b);
+        else
+            text_append(&text, c, 1);
+    }
+    return widen && !map_compares(op)
+               ? narrowed(arena, type, arena_printf(arena, "(%s)", text.data))
+               : text.data;
+}
+
+static const char *scalar_conversion(Arena *arena, Type to, Type from, const char *a) {
+    if (type_is_narrow_float(from))
+        a = arena_printf(arena, "from_%s(%s)", type_name(from), a);
+    if (to == TYPE_BOOL)
+        return arena_printf(arena, "%s != 0", a);
+    if (type_is_narrow_float(to))
+        return arena_printf(arena, "to_%s((float)%s)", type_name(to), a);
+    if (type_is_float(from) && !type_is_float(to))
+        a = arena_printf(arena, "truncate_%s(%s)", to == TYPE_U64 ? "unsigned" : "signed", a);
+    return narrowed(arena, to, a);
+}
+
+static const char *scalar_reinterpretation(Arena *arena, Type to, Type from, const char *a) {
+    if (from == TYPE_F32 || from == TYPE_F64)
+        a = arena_printf(arena, "bits_of_%s(%s)", c_type(from), a);
+    if (to == TYPE_F32 || to == TYPE_F64)
+        return arena_printf(arena, "%s_of_bits((uint%d_t)%s)", c_type(to), type_info(to)->bits, a);
+    return to == TYPE_BOOL ? arena_printf(arena, "%s != 0", a) : narrowed(arena, to, a);
+}
+
+static const char *scalar_map(const Body *body, const Term *term) {
+    Arena *arena = arena_of(body);
+    const Type from = term_at(body, term->args[0])->type;
+    const char *a = term_lane(body, term->args[0]),
+               *b = term_lane(body, term->args[term->arg_count > 1]);
+    switch (term->op) {
+    case MAP_CAST: return scalar_conversion(arena, term->type, from, a);
+    case MAP_BITCAST: return scalar_reinterpretation(arena, term->type, from, a);
+    case MAP_SELECT:
+        return arena_printf(arena, "%s ? %s : %s", a, b, term_lane(body, term->args[2]));
+    case MAP_EXP:
+    case MAP_EXPM1:
+    case MAP_TANH:
+    case MAP_ERF:
+    case MAP_SIGMOID:
+        // With one lane, a vector function takes a plain float, and is faster than libm.
+        if (body->target->lanes == 1 && from == TYPE_F32)
+            return arena_printf(arena, "%s(%s)", map_vector_function(term->op), a);
+        break;
+    default: break;
+    }
+    return scalar_operation(arena, term->op, from, a, b);
+}
+
+static bool is_number(const Term *term) {
+    return term->kind == TERM_LITERAL && term->literal.f32 == term->literal.f32;
+}
+
+// The whole-vector form of a map, or NULL.
+static const char *vector_map(const Body *body, const Term *term) {
+    Arena *arena = arena_of(body);
+    const Term *first = term_at(body, term->args[0]),
+               *last = term_at(body, term->args[term->arg_count - 1]);
+    const char *a = term_vector(body, term->args[0]),
+               *b = term_vector(body, term->args[term->arg_count > 1]);
+    const MapOp op = term->op;
+    if (op == MAP_SELECT)
+        return term->type == TYPE_F32 ? arena_printf(arena, "vselect(%s, %s, %s)", a, b,
+                                                     term_vector(body, term->args[2]))
+                                      : NULL;
+    if (op == MAP_CAST && term->type == TYPE_F32 && first->type == TYPE_BOOL)
+        return arena_printf(arena, "vselect(%s, vsplat(1), vsplat(0))", a);
+    if (op == MAP_CAST && term->type == TYPE_F32 &&
+        (first->type == TYPE_F16 || first->type == TYPE_BF16))
+        return arena_printf(arena, "vload_%s(%s)", type_name(first->type), a);
+    if (first->type == TYPE_BOOL && op >= MAP_AND && op <= MAP_XOR)
+        return arena_printf(arena, "%s %c %s", a, "&|^"[op - MAP_AND], b);
+    if (first->type != TYPE_F32 || !map_vector_function(op))
+        return NULL;
+    if ((op == MAP_MAX || op == MAP_MIN) && (is_number(first) || is_number(last)))
+        return arena_printf(arena, "%s(%s, %s)", op == MAP_MAX ? "vat_least" : "vno_more",
+                            is_number(last) ? a : b, is_number(last) ? b : a);
+    return term->arg_count == 1 ? arena_printf(arena, "%s(%s)", map_vector_function(op), a)
+                                : arena_printf(arena, "%s(%s, %s)", map_vector_function(op), a, b);
+}
+
+static const char *vector_type(Type type) {
+    return type == TYPE_BOOL ? "vint" : "vfloat";
+}
+
+static void declare_lanes(Body *body, int term) {
+    const Type type = term_at(body, term)->type;
+    if (type == TYPE_F32 || type == TYPE_BOOL)
+        line(body->w, "%s %s = {0};", vector_type(type), term_name(body, term));
+    else
+        line(body->w, "%s %s[LANES] = {0};", c_type(type), term_name(body, term));
+}
+
+static void open_lanes(Body *body) {
+    line(body->w, "for (int l = 0; l < %s; l++) {", lane_count(body));
+}
+
+static void set_lane(Body *body, int term, const char *value) {
+    if (term_at(body, term)->type == TYPE_BOOL)
+        line(body->w, "%s[l] = (%s) != 0 ? -1 : 0;", term_name(body, term), value);
+    else
+        line(body->w, "%s[l] = %s;", term_name(body, term), value);
+}
+
+// Defines a term from its value in lane l, or from its one value if it does not vary.
+static void define(Body *body, int term, const char *value) {
+    if (!body->varies[term]) {
+        line(body->w, "const %s %s = %s;", c_type(term_at(body, term)->type), term_name(body, term),
+             value);
+        return;
+    }
+    declare_lanes(body, term);
+    open_lanes(body);
+    set_lane(body, term, value);
+    line(body->w, "}");
+}
+
+static void write_map(Body *body, int t) {
+    const Term *term = term_at(body, t);
+    const char *whole = body->varies[t] ? vector_map(body, term) : NULL;
+    if (whole) {
+        line(body->w, "const %s %s = %s;", vector_type(term->type), term_name(body, t), whole);
+    } else if (body->varies[t] && term->op == MAP_CAST && term->type == TYPE_F16 &&
+               term_at(body, term->args[0])->type == TYPE_F32) {
+        declare_lanes(body, t);
+        line(body->w, "vstore_float16(%s, %s);", term_name(body, t),
+             term_vector(body, term->args[0]));
+    } else {
+        define(body, t, scalar_map(body, term));
+    }
+}
+
+// The offset of the operand's element in lane l, or in the first lane. `index` may be NULL.
+static const char *element_offset(const Body *body, int operand, bool in_lane, const char *index,
+                                  Size index_stride) {
+    Text sum = {.arena = arena_of(body)};
+    text_put(&sum, body->offsets[operand]);
+    const Size stride = body->lane_strides[operand];
+    add_product(body->sizes, &sum, c_integer(sum.arena, (int64_t)body->copy * body->target->lanes),
+                body->copy ? stride : fixed(0));
+    if (in_lane)
+        add_product(body->sizes, &sum, "l", stride);
+    if (index)
+        add_product(body->sizes, &sum, index, index_stride);
+    return sum.length ? sum.data : "0";
+}
+
+static const char *element(const Body *body, int operand, const char *offset) {
+    const Buffer *buffer = body->kernel->operands.items[operand].access.buffer;
+    if (buffer->kind == BUFFER_COUNTER)
+        return arena_printf(arena_of(body), "%sp%d + %s", body->prefix, operand, offset);
+    return arena_printf(arena_of(body), "%sp%d[%s]", body->prefix, operand, offset);
+}
+
+// Any non-zero byte of an input is true.
+static const char *loaded(const Body *body, int term, const char *place) {
+    return term_at(body, term)->type == TYPE_BOOL ? arena_printf(arena_of(body), "(%s != 0)", place)
+                                                  : place;
+}
+
+static bool moves_whole_vectors(const Body *body, Type type, int operand) {
+    return type == TYPE_F32 && size_is(body->lane_strides[operand], 1);
+}
+
+static const char *vector_load(const Body *body, const char *place) {
+    return body->lanes ? arena_printf(arena_of(body), "vload_part(&%s, %s)", place, body->lanes)
+                       : arena_printf(arena_of(body), "vload(&%s)", place);
+}
+
+static void vector_store(Body *body, const char *place, const char *value) {
+    if (body->lanes)
+        line(body->w, "vstore_part(&%s, %s, %s);", place, value, body->lanes);
+    else
+        line(body->w, "vstore(&%s, %s);", place, value);
+}
+
+static void load_at(Body *body, int term, int operand, const char *index) {
+    const Term *details = term_at(body, term);
+    const bool whole = moves_whole_vectors(body, details->type, operand);
+    const char *place =
+        element(body, operand, element_offset(body, operand, !whole, index, details->stride));
+    if (whole)
+        line(body->w, "const vfloat %s = %s;", term_name(body, term), vector_load(body, place));
+    else
+        define(body, term, loaded(body, term, place));
+}
+
+void write_load(Body *body, int term, int operand) {
+    load_at(body, term, operand, NULL);
+}
+
+void write_store(Body *body, int term, int operand) {
+    const bool whole = moves_whole_vectors(body, term_at(body, term)->type, operand);
+    const char *place =
+        element(body, operand, element_offset(body, operand, !whole, NULL, fixed(0)));
+    if (whole) {
+        vector_store(body, place, term_vector(body, term));
+    } else if (size_is(body->lane_strides[operand], 0) && !body->varies[term]) {
+        line(body->w, "%s = %s;", place, term_name(body, term));
+    } else {
+        open_lanes(body);
+        line(body->w, "%s = %s;", place, term_lane(body, term));
+        line(body->w, "}");
+    }
+}
+
+// Checks the index of a gather or scatter, and returns the name of its position from the start.
+static const char *checked_index(Body *body, int t) {
+    const Term *term = term_at(body, t);
+    const char *name = arena_printf(arena_of(body), "at_%s", term_name(body, t));
+    const char *index = term_lane(body, term->args[0]), *length = c_size(body->sizes, term->length);
+    line(body->w, "const int64_t %s = index_from_start((int64_t)%s, %s);", name, index, length);
+    line(body->w, "if (%s < 0) {", name);
+    line(body->w, "return STATUS_INDEX;");
+    line(body->w, "}");
+    return name;
+}
+
+static void write_gather(Body *body, int t) {
+    const Term *term = term_at(body, t);
+    if (!body->varies[term->args[0]]) {
+        load_at(body, t, term->operand, checked_index(body, t));
+        return;
+    }
+    declare_lanes(body, t);
+    open_lanes(body);
+    const char *offset =
+        element_offset(body, term->operand, true, checked_index(body, t), term->stride);
+    set_lane(body, t, element(body, term->operand, offset));
+    line(body->w, "}");
+}
+
+static void write_scatter(Body *body, int t, bool vectorised) {
+    const Term *term = term_at(body, t);
+    const bool whole =
+        !body->varies[term->args[0]] && moves_whole_vectors(body, term->type, term->operand);
+    if (vectorised && !whole)
+        open_lanes(body);
+    const char *place =
+        element(body, term->operand,
+                element_offset(body, term->operand, !whole, checked_index(body, t), term->stride));
+    const char *update = whole ? term_vector(body, term->args[1]) : term_lane(body, term->args[1]);
+    if (term->op != MAP_SELECT)
+        update = whole ? arena_printf(arena_of(body), "%s(%s, %s)", map_vector_function(term->op),
+                                      vector_load(body, place), update)
+                       : scalar_operation(arena_of(body), term->op, term->type, place, update);
+    if (whole)
+        vector_store(body, place, update);
+    else
+        line(body->w, "%s = %s;", place, update);
+    if (vectorised && !whole)
+        line(body->w, "}");
+}
+
+void write_term(Body *body, int t) {
+    const Term *term = term_at(body, t);
+    switch (term->kind) {
+    case TERM_ANCHOR: line(body->w, "const vfloat %s = value;", term_name(body, t)); break;
+    case TERM_LITERAL: define(body, t, c_literal(arena_of(body), term->type, term->literal)); break;
+    case TERM_LOAD: write_load(body, t, term->operand); break;
+    case TERM_MAP: write_map(body, t); break;
+    case TERM_GATHER: write_gather(body, t); break;
+    case TERM_STORE: write_store(body, term->args[0], term->operand); break;
+    case TERM_SCATTER: write_scatter(body, t, body->varies[t]); break;
+    case TERM_REDUCE:
+    case TERM_SCAN: break;
+    }
+}

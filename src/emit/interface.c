@@ -1,0 +1,198 @@
+// What users of emitted code see: its names, its entry points and its header.
+#include "emit/program.h"
+
+#include <inttypes.h>
+
+static Port *name_ports(Table *taken, const char *const *names, const Value *values, int count) {
+    Port *ports = NEW_ARRAY(taken->arena, Port, count);
+    for (int i = 0; i < count; i++)
+        ports[i] = (Port){names[i], c_unique_identifier(taken, names[i], "tensor"), values[i],
+                          shape_is_found(values[i]->shape)};
+    return ports;
+}
+
+Program program_new(Arena *arena, Plan *plan, const CompileOptions *options) {
+    const Module *module = plan->module;
+    const Graph *graph = module->graph;
+    Program program = {
+        .arena = arena,
+        .plan = plan,
+        .options = options,
+        .library = library_open(arena, options->target.vectors),
+        .prefix = c_identifier(arena, options->name, "model"),
+        .fields = NEW_ARRAY(arena, const char *, module->free_dims.count),
+        .dim_count = (int)module->free_dims.count,
+        .input_count = (int)graph->parameters.count,
+        .output_count = (int)graph->results.count,
+        .grows = plan->growing_slots > 0,
+    };
+    char *macro = arena_printf(arena, "%s", program.prefix);
+    for (char *c = macro; *c; c++)
+        *c = (char)(*c >= 'a' && *c <= 'z' ? *c - 'a' + 'A' : *c);
+    program.macro_prefix = macro;
+    Table fields = {.arena = arena}, arguments = {.arena = arena};
+    for (int i = 0; i < program.dim_count; i++)
+        program.fields[i] =
+            c_unique_identifier(&fields, size_as_atom(module->free_dims.items[i])->name, "dim");
+    table_put(&arguments, "workspace", "");
+    table_put(&arguments, "context", "");
+    program.inputs = name_ports(&arguments, module->input_names.items, graph->parameters.items,
+                                program.input_count);
+    program.outputs = name_ports(&arguments, module->output_names.items, graph->results.items,
+                                 program.output_count);
+    program.has_context =
+        program.dim_count || program.grows || plan->seeded || options->weights == WEIGHTS_FILE;
+    for (int i = 0; i < program.output_count; i++)
+        program.has_context |= program.outputs[i].data_dependent;
+    choose_weight_storage(&program);
+    return program;
+}
+
+const char *entry_parameters(const Program *program, bool internal) {
+    Text list = {.arena = program->arena};
+    if (program->has_context)
+        list_add(&list, "%s_context *context", program->prefix);
+    else
+        list_add(&list, "void *workspace");
+    for (int i = 0; i < program->input_count; i++)
+        list_add(&list, "const %s *%s%s", c_type(program->inputs[i].value->type),
+                 internal ? "in_" : "", program->inputs[i].name);
+    for (int i = 0; i < program->output_count; i++) {
+        const Port *port = &program->outputs[i];
+        const char *type = port->data_dependent ? arena_printf(program->arena, "%s_%s_tensor",
+                                                               program->prefix, port->name)
+                                                : c_type(port->value->type);
+        list_add(&list, "%s *%s%s", type, internal ? "out_" : "", port->name);
+    }
+    return list.data;
+}
+
+static void write_statuses(const Program *program, Writer *w) {
+    static const char *const meanings[][2] = {
+        {"INDEX", "An index is out of range."},
+        {"DIMENSION", "A dimension is out of bounds, or sizes do not fit together."},
+        {"WORKSPACE", "The workspace is too small."},
+        {"WEIGHTS", "The weights are missing, misaligned or those of another build."},
+        {"VALUE", "An input has a value that an operator does not allow."},
+    };
+    comment(w, "A run returns 0 for success, or one of these. Its outputs are then unspecified.");
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        line(w, "#define %s_ERROR_%s %zu /* %s */", program->macro_prefix, meanings[i][0], i + 1,
+             meanings[i][1]);
+    blank_line(w);
+}
+
+static void write_constants(const Program *program, Writer *w) {
+    const int64_t most = plan_workspace_bytes(program->plan, NULL);
+    if (!program->dim_count) {
+        comment(w, program->grows ? "The least workspace. A run may ask for more."
+                                  : "The workspace may have any alignment and any contents.");
+        line(w, "#define %s_WORKSPACE_BYTES %" PRId64, program->macro_prefix, most);
+        blank_line(w);
+    } else if (!program->grows && most <= INT32_MAX) {
+        comment(w, "Enough workspace for any dimensions within their bounds.");
+        line(w, "#define %s_MAX_WORKSPACE_BYTES %" PRId64, program->macro_prefix, most);
+        blank_line(w);
+    }
+    if (program->storage == STORED_BY_CALLER) {
+        comment(w, "The size of the weights file.");
+        line(w, "#define %s_WEIGHTS_BYTES %" PRId64, program->macro_prefix, program->weights_bytes);
+        blank_line(w);
+    }
+}
+
+static void write_dims(const Program *program, Writer *w) {
+    line(w, "typedef struct {");
+    for (int i = 0; i < program->dim_count; i++) {
+        const Atom *dim = size_as_atom(program->plan->module->free_dims.items[i]);
+        comment(w, arena_printf(program->arena, "'%s', from %" PRId64 " to %" PRId64, dim->name,
+                                dim->lowest, dim->highest));
+        line(w, "int64_t %s;", program->fields[i]);
+    }
+    line(w, "} %s_dims;", program->prefix);
+    blank_line(w);
+}
+
+static void write_context(const Program *program, Writer *w) {
+    line(w, "typedef struct {");
+    line(w, "void *workspace; /* Any alignment and any contents. */");
+    line(w, "size_t workspace_bytes;");
+    if (program->dim_count)
+        line(w, "%s_dims dims;", program->prefix);
+    if (program->storage == STORED_BY_CALLER)
+        line(w, "const void *weights; /* The whole weights file. Align it to 8 bytes or to 64 for "
+                "speed. */");
+    if (program->plan->seeded)
+        line(w, "uint64_t seed; /* A run that succeeds advances it. */");
+    line(w, "size_t workspace_needed; /* Set when the workspace was too small. */");
+    line(w, "} %s_context;", program->prefix);
+    blank_line(w);
+}
+
+static void write_outputs(const Program *program, Writer *w) {
+    for (int i = 0; i < program->output_count; i++) {
+        const Port *port = &program->outputs[i];
+        const int rank = rank_of(port->value);
+        if (port->data_dependent) {
+            comment(w, "An output whose shape depends on the data. It lies in the workspace.");
+            line(w, "typedef struct {");
+            line(w, "const %s *data;", c_type(port->value->type));
+            line(w, "int64_t shape[%d];", rank);
+            line(w, "} %s_%s_tensor;", program->prefix, port->name);
+            blank_line(w);
+        } else if (program->dim_count && rank) {
+            comment(w, "Gives an output's shape, and returns a status.");
+            line(w, "int %s_%s_shape(const %s_dims *dims, int64_t shape[%d]);", program->prefix,
+                 port->name, program->prefix, rank);
+            blank_line(w);
+        }
+    }
+}
+
+static void describe_ports(const Program *program, Writer *w, const char *role, const Port *ports,
+                           int count) {
+    for (int i = 0; i < count; i++)
+        comment(w, arena_printf(program->arena, "%s: %s '%s', %s%s", ports[i].name, role,
+                                ports[i].onnx_name, type_name(ports[i].value->type),
+                                port_shape_text(program->arena, ports[i].value->shape)));
+}
+
+const char *header_text(const Program *program) {
+    Writer writer = {.text = {.arena = program->arena}}, *w = &writer;
+    const char *prefix = program->prefix;
+    comment(w, arena_printf(program->arena, "The model %s, generated by Tempra for the target %s.",
+                            prefix, program->options->target.name));
+    line(w, "#ifndef %s_TEMPRA_MODEL_H", prefix);
+    line(w, "#define %s_TEMPRA_MODEL_H", prefix);
+    text_put(&w->text, "\n#include <stddef.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern "
+                       "\"C\" {\n#endif\n\n");
+    write_constants(program, w);
+    write_statuses(program, w);
+    if (program->dim_count)
+        write_dims(program, w);
+    if (program->has_context) {
+        write_context(program, w);
+        comment(w, program->dim_count
+                       ? "The workspace that a run needs, or 0 if the dimensions are not valid."
+                       : "The workspace that a run needs.");
+        if (program->grows)
+            comment(
+                w,
+                "The data may call for more: grow it to at least workspace_needed and run again.");
+        line(w, "size_t %s_workspace_bytes(%s);", prefix,
+             program->dim_count ? arena_printf(program->arena, "const %s_dims *dims", prefix)
+                                : "void");
+        blank_line(w);
+    }
+    write_outputs(program, w);
+    comment(w, "Runs the model. Tensors are dense and row-major, and outputs must overlap nothing. "
+               "Calls with separate workspaces may run at once.");
+    describe_ports(program, w, "input", program->inputs, program->input_count);
+    describe_ports(program, w, "output", program->outputs, program->output_count);
+    line(w, "int %s_run(%s);", prefix, entry_parameters(program, false));
+    blank_line(w);
+    comment(w, "Whether this CPU has the target's instructions. Ask once, not before every run.");
+    line(w, "int %s_supported(void);", prefix);
+    text_put(&w->text, "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
+    return text_string(&w->text);
+}

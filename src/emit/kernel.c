@@ -1,0 +1,109 @@
+// Wrapping a kernel's statements in a function, once for each distinct text.
+#include "emit/kernel.h"
+
+#include <string.h>
+
+// Waking another thread takes about as long as this many operations.
+enum { LEAST_THREADED_WORK = 400000 };
+
+const char *operand_type(Arena *arena, const Operand *operand) {
+    const Buffer *buffer = operand->access.buffer;
+    if (buffer->kind == BUFFER_COUNTER)
+        return "int64_t ";
+    return arena_printf(arena, "%s%s *", operand->written ? "" : "const ", c_type(buffer->type));
+}
+
+static bool can_fail(const Kernel *kernel) {
+    for (size_t t = 0; t < kernel->terms.count; t++)
+        if (kernel->terms.items[t].kind == TERM_GATHER ||
+            kernel->terms.items[t].kind == TERM_SCATTER)
+            return true;
+    return false;
+}
+
+static bool is_worth_threads(const Kernel *kernel) {
+    // Moving an element costs about what ten operations in registers do.
+    const Size work = size_add(kernel->operations, size_times(shape_count(kernel->shape), 10));
+    return !can_fail(kernel) && size_highest(work) >= LEAST_THREADED_WORK;
+}
+
+static void write_task(Writer *w, const char *const *types, const char *const *names,
+                       size_t count) {
+    Text arguments = {.arena = w->text.arena};
+    blank_line(w);
+    line(w, "typedef struct {");
+    for (size_t i = 0; i < count; i++) {
+        line(w, "%s%s;", types[i], names[i]);
+        list_add(&arguments, "a->%s", names[i]);
+    }
+    line(w, "} @_arguments;");
+    blank_line(w);
+    line(w, "static void @_task(void *data, int part) {");
+    line(w, "const @_arguments *a = data;");
+    line(w, "@(%s, part);", arguments.data);
+    line(w, "}");
+}
+
+static const char *function_text(Arena *arena, KernelFunction *function) {
+    const Kernel *kernel = function->kernel;
+    const size_t operands = kernel->operands.count, count = operands + function->sizes.atoms.count;
+    const char **types = NEW_ARRAY(arena, const char *, count),
+               **names = NEW_ARRAY(arena, const char *, count);
+    Text parameters = {.arena = arena};
+    for (size_t i = 0; i < count; i++) {
+        types[i] = i < operands ? operand_type(arena, &kernel->operands.items[i]) : "ptrdiff_t ";
+        names[i] = i < operands
+                       ? arena_printf(arena, "p%zu", i)
+                       : c_atom(&function->sizes, function->sizes.atoms.items[i - operands]);
+        list_add(&parameters, "%s%s", types[i], names[i]);
+    }
+    if (function->parts > 1)
+        list_add(&parameters, "int part");
+    Writer *w = &function->helpers;
+    line(w, "NOINLINE %s @(%s) {", can_fail(kernel) ? "int" : "void", parameters.data);
+    text_put(&w->text, text_string(&function->code.text));
+    if (can_fail(kernel))
+        line(w, "return STATUS_OK;");
+    line(w, "}");
+    if (function->parts > 1)
+        write_task(w, types, names, count);
+    return text_string(&w->text);
+}
+
+const KernelSignature *define_kernel(KernelSet *set, const Kernel *kernel) {
+    Arena *scratch = arena_child(set->arena);
+    KernelFunction function = {
+        .kernel = kernel,
+        .target = &set->options->target,
+        .sizes = size_scope(scratch, set->module, set->fields),
+        .helpers = {.text = {.arena = scratch}},
+        .code = {{.arena = scratch}, 1},
+        .parts = is_worth_threads(kernel) ? set->options->threads : 1,
+    };
+    if (kernel->anchor)
+        write_anchor_kernel(&function);
+    else
+        write_loop_kernel(&function);
+    const char *text = function_text(scratch, &function);
+    KernelSignature *signature = table_get(&set->by_text, text);
+    if (!signature) {
+        signature = NEW(set->arena, KernelSignature);
+        *signature = (KernelSignature){arena_printf(set->arena, "kernel_%zu", set->by_text.count),
+                                       can_fail(kernel),
+                                       function.parts,
+                                       {0}};
+        for (size_t i = 0; i < function.sizes.atoms.count; i++)
+            PUSH(set->arena, &signature->atoms, function.sizes.atoms.items[i]);
+        table_put(&set->by_text, text, signature);
+        set->zeros = max_int(set->zeros, function.zeros);
+        Writer title = {.text = {.arena = scratch}};
+        comment(&title, arena_printf(scratch, "%s %s", kernel_kind(scratch, kernel),
+                                     shape_text(scratch, kernel->shape)));
+        text_put(&set->text, title.text.data);
+        for (const char *mark; (mark = strchr(text, '@')); text = mark + 1)
+            text_printf(&set->text, "%.*s%s", (int)(mark - text), text, signature->name);
+        text_printf(&set->text, "%s\n", text);
+    }
+    arena_free(scratch);
+    return signature;
+}

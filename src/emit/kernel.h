@@ -1,0 +1,46 @@
+// Kernels as C functions. Each takes a pointer for every operand, and the sizes that it mentions.
+#ifndef TEMPRA_EMIT_KERNEL_H
+#define TEMPRA_EMIT_KERNEL_H
+
+#include "compile/options.h"
+#include "emit/body.h"
+
+// One function while it is being written. In its text, @ stands for its name.
+typedef struct {
+    const Kernel *kernel;
+    const Target *target;
+    SizeScope sizes;
+    Writer helpers; // Definitions that go before it.
+    Writer code;    // Its statements.
+    int parts;      // Above 1, it does the share of the work that its argument `part` names.
+    int64_t zeros;  // How many floats of the array `zeros` it reads.
+} KernelFunction;
+
+// The type of the pointer to an operand, with its star; or of the first number of a counter.
+const char *operand_type(Arena *arena, const Operand *operand);
+
+// loop_kernel.c and anchor_kernel.c. Either may lower `parts` to 1.
+void write_loop_kernel(KernelFunction *function);
+void write_anchor_kernel(KernelFunction *function);
+
+// The functions written so far. Kernels whose text is the same share one.
+typedef struct {
+    Arena *arena;
+    const Module *module;
+    const char *const *fields;
+    const CompileOptions *options;
+    Text text;
+    Table by_text;
+    int64_t zeros;
+} KernelSet;
+
+typedef struct {
+    const char *name;
+    bool can_fail; // It returns a status.
+    int parts; // Above 1, it is a task for parallel_for(), with its arguments in NAME_arguments.
+    VECTOR(const Atom *) atoms;
+} KernelSignature;
+
+const KernelSignature *define_kernel(KernelSet *set, const Kernel *kernel);
+
+#endif

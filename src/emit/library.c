@@ -1,0 +1,150 @@
+// Splitting the embedded kernels into definitions, and finding which a piece of code needs.
+#include "emit/library.h"
+
+#include "base/table.h"
+#include "emit/embedded.h"
+
+typedef struct {
+    const char *start, *end;
+    bool pasted;
+} Definition;
+
+struct Library {
+    Arena *arena;
+    Table definitions;
+};
+
+typedef struct {
+    const char *start;
+    size_t length;
+} Token;
+
+static bool is_word(char c) {
+    return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool token_is(Token token, const char *word) {
+    return token.length == strlen(word) && starts_with(token.start, word);
+}
+
+// The word, literal or single character after `at`, skipping comments. It is empty at the end.
+static Token next_token(const char *at) {
+    while (*at == ' ' || *at == '\n' || (at[0] == '/' && at[1] == '*'))
+        at = *at == '/' ? strstr(at + 2, "*/") + 2 : at + 1;
+    const char *end = at + (*at != '\0');
+    if (*at == '"' || *at == '\'') {
+        while (*end != *at)
+            end += *end == '\\' ? 2 : 1;
+        end++;
+    }
+    while (is_word(*at) && is_word(*end))
+        end++;
+    return (Token){at, (size_t)(end - at)};
+}
+
+static Token token_after(Token token) {
+    return next_token(token.start + token.length);
+}
+
+static void define(Library *library, Token name, Definition *definition) {
+    const Definition *earlier = table_find(&library->definitions, name.start, name.length);
+    if (earlier && earlier != definition)
+        fail(arena_errors(library->arena), ERROR_INTERNAL,
+             "internal error: kernels/ defines %.*s twice", (int)name.length, name.start);
+    table_store(&library->definitions, name.start, name.length, definition);
+}
+
+// Reads a preprocessor line. Returns its end, and counts the conditionals that are open.
+static const char *read_directive(Library *library, Token hash, Definition *definition, int *open) {
+    const Token word = token_after(hash);
+    if (token_is(word, "define"))
+        define(library, token_after(word), definition);
+    *open += starts_with(word.start, "if") - token_is(word, "endif");
+    const char *end = strchr(word.start, '\n');
+    while (end[-1] == '\\')
+        end = strchr(end + 1, '\n');
+    return end;
+}
+
+// Reads up to the first blank line outside all brackets and conditionals, and returns its place.
+static const char *read_definition(Library *library, const char *start) {
+    Definition *definition = NEW(library->arena, Definition);
+    int depth = 0, conditionals = 0;
+    bool enumerating = false;
+    Token previous = {start, 0};
+    const char *end = start;
+    while (*end && (depth || conditionals || !starts_with(end, "\n\n"))) {
+        const Token token = next_token(end), next = token_after(token);
+        end = *token.start == '#' ? read_directive(library, token, definition, &conditionals)
+                                  : token.start + token.length;
+        depth += (*token.start == '(' || *token.start == '{') -
+                 (*token.start == ')' || *token.start == '}');
+        enumerating |= !depth && token_is(token, "enum");
+        const bool declared =
+            !depth && (strchr("([=;", *next.start) || token_is(next, "__attribute__"));
+        const bool enumerator = enumerating && depth == 1 && strchr("{,", *previous.start);
+        if (is_word(*token.start) && !starts_with(token.start, "__") && (declared || enumerator))
+            define(library, token, definition);
+        previous = token;
+    }
+    *definition = (Definition){start, end, false};
+    return end;
+}
+
+static void read_header(Library *library, const char *text) {
+    const char *at = strstr(strstr(text, "\n#define TEMPRA_"), "\n\n");
+    for (;;) {
+        at += strspn(at, "\n");
+        if (!*at || starts_with(at, "#endif"))
+            return;
+        at = starts_with(at, "#include") ? strchr(at, '\n') : read_definition(library, at);
+    }
+}
+
+static bool serves(const char *file, VectorSet vectors) {
+    static const char *const layers[] = {
+        [VECTORS_SCALAR] = "vector_scalar.h",
+        [VECTORS_AVX2] = "vector_avx2.h vector_x86.h vector_gnu.h",
+        [VECTORS_AVX512] = "vector_avx512.h vector_x86.h vector_gnu.h",
+        [VECTORS_NEON] = "vector_neon.h vector_gnu.h",
+    };
+    if (starts_with(file, "vector"))
+        return strstr(layers[vectors], file);
+    return strcmp(file + strlen(file) - 2, ".h") == 0 && !starts_with(file, "harness");
+}
+
+Library *library_open(Arena *arena, VectorSet vectors) {
+    Library *library = NEW(arena, Library);
+    *library = (Library){arena, {.arena = arena}};
+    for (const EmbeddedFile *file = embedded_files; file->name; file++)
+        if (serves(file->name, vectors))
+            read_header(library, file->text);
+    return library;
+}
+
+bool library_defines(const Library *library, const char *name) {
+    return table_get(&library->definitions, name);
+}
+
+static void paste_for(Library *library, Text *output, const char *start, const char *end) {
+    for (Token token = next_token(start); token.length && token.start < end;
+         token = token_after(token)) {
+        Definition *definition = is_word(*token.start)
+                                     ? table_find(&library->definitions, token.start, token.length)
+                                     : NULL;
+        if (!definition || definition->pasted)
+            continue;
+        definition->pasted = true;
+        paste_for(library, output, definition->start, definition->end);
+        text_append(output, definition->start, (size_t)(definition->end - definition->start));
+        text_put(output, "\n\n");
+    }
+}
+
+void library_paste(Library *library, Text *output, const char *code) {
+    paste_for(library, output, code, code + strlen(code));
+}

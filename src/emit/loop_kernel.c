@@ -1,0 +1,432 @@
+// Kernels that are plain loops: maps, copies, gathers, scatters, scans and reductions. With
+// reductions, each row is swept once for every level at which they depend on each other, so a
+// softmax takes three sweeps of a row that stays in cache. The innermost axis is the vector axis,
+// whether it is reduced (vectors run along a row) or kept (they run across several rows).
+#include "emit/kernel.h"
+
+#include "schedule/access.h"
+
+enum {
+    COPIES = 4, // Vectors side by side, which hides the latency of a running sum.
+    MOST_COPIED_TERMS = 24,
+    SUM_BLOCK = 256, // A long sum is added up in blocks, which keeps its rounding error small.
+    THREAD_UNIT = 64,
+};
+
+typedef struct {
+    Size count;
+    int source; // The kernel's axis that gives it its strides.
+    bool reduced;
+} LoopAxis;
+
+typedef struct {
+    KernelFunction *function;
+    const Kernel *kernel;
+    const Term *terms;
+    int term_count;
+    Arena *arena;
+    Writer *w;
+    Body body;
+    LoopAxis axes[MAX_RANK]; // Kept ones first.
+    int axis_count, kept_count;
+    int vector_axis; // Or -1.
+    int copies;      // In the innermost loop being written.
+    bool blocked;
+    // For each term.
+    bool *inner; // It changes within a row.
+    int *level;  // How many sweeps must come before it.
+    int *uses;
+    int *stash; // An operand that holds it between sweeps, or -1.
+    int sweep, accumulators;
+} Nest;
+
+typedef void Writing(Nest *nest);
+
+static bool is_accumulated(const Term *term) {
+    return term->kind == TERM_REDUCE || term->kind == TERM_SCAN;
+}
+
+static bool all_collapse(const Kernel *kernel, int first, int end) {
+    Size stride;
+    for (size_t k = 0; k < kernel->operands.count; k++)
+        if (!access_collapses(kernel->operands.items[k].access, kernel->shape, first, end, &stride))
+            return false;
+    return true;
+}
+
+// Joins neighbouring axes that every operand walks evenly. Returns which is innermost, or -1.
+static int find_axes(Nest *nest) {
+    const Kernel *kernel = nest->kernel;
+    LoopAxis axes[MAX_RANK];
+    int count = 0, innermost = -1;
+    for (int i = 0; i < kernel->shape.rank; i++) {
+        const LoopAxis axis = {kernel->shape.dims[i], i, kernel->reduced >> i & 1};
+        if (size_is(axis.count, 1))
+            continue;
+        if (count && axes[count - 1].reduced == axis.reduced &&
+            all_collapse(kernel, axes[count - 1].source, i + 1))
+            axes[count - 1] =
+                (LoopAxis){size_mul(axes[count - 1].count, axis.count), i, axis.reduced};
+        else
+            axes[count++] = axis;
+    }
+    for (int reduced = 0; reduced < 2; reduced++) {
+        nest->kept_count = nest->axis_count;
+        for (int i = 0; i < count; i++) {
+            if (axes[i].reduced == reduced) {
+                innermost = i == count - 1 ? nest->axis_count : innermost;
+                nest->axes[nest->axis_count++] = axes[i];
+            }
+        }
+    }
+    return innermost;
+}
+
+static Size stride_of(const Nest *nest, int operand, int axis) {
+    return nest->kernel->operands.items[operand].access.strides[nest->axes[axis].source];
+}
+
+// Vectors pay if they do arithmetic on floats, or move floats without gathering them.
+static bool vectors_pay(const Nest *nest, int axis) {
+    bool computes = false, moves = true;
+    for (int t = 0; t < nest->term_count; t++) {
+        const Term *term = &nest->terms[t];
+        const bool floats = term->arg_count && nest->terms[term->args[0]].type == TYPE_F32;
+        if (is_accumulated(term) &&
+            (!floats || (term->kind == TERM_SCAN && nest->axes[axis].reduced)))
+            return false;
+        if (term->kind == TERM_MAP || is_accumulated(term))
+            computes |= (floats && map_vector_function(term->op)) ||
+                        (term->op == MAP_CAST &&
+                         (floats ? term->type : nest->terms[term->args[0]].type) == TYPE_F16);
+        if (term->kind == TERM_LOAD || term->kind >= TERM_GATHER) {
+            const Size stride = stride_of(nest, term->operand, axis);
+            moves &= (size_is(stride, 0) && term->kind == TERM_LOAD) ||
+                     (size_is(stride, 1) && term->type == TYPE_F32);
+        }
+    }
+    return nest->function->target->lanes > 1 && (computes || moves);
+}
+
+static void classify_terms(Nest *nest) {
+    for (int t = 0; t < nest->term_count; t++) {
+        const Term *term = &nest->terms[t];
+        nest->stash[t] = -1;
+        for (int k = 0; k < term->arg_count; k++) {
+            nest->inner[t] |= nest->inner[term->args[k]];
+            nest->level[t] = (int)max_int(nest->level[t], nest->level[term->args[k]]);
+            nest->uses[term->args[k]]++;
+        }
+        for (int i = nest->kept_count;
+             (term->kind == TERM_LOAD || term->kind == TERM_GATHER) && i < nest->axis_count; i++)
+            nest->inner[t] |= !size_is(stride_of(nest, term->operand, i), 0);
+        if (term->kind == TERM_STORE)
+            nest->inner[t] = nest->kernel->reduced && !term->per_row;
+        if (is_accumulated(term))
+            nest->inner[t] = term->kind == TERM_SCAN;
+        nest->level[t] += term->kind == TERM_REDUCE;
+    }
+}
+
+// The sweep in which a term is computed.
+static int sweep_of(const Nest *nest, int t) {
+    return nest->level[t] - (nest->terms[t].kind == TERM_REDUCE);
+}
+
+// Later sweeps compute again what they need, except that a costly value waits in an output.
+static void choose_stashes(Nest *nest) {
+    bool *taken = NEW_ARRAY(nest->arena, bool, nest->term_count);
+    for (int t = 0; t < nest->term_count; t++) {
+        const Term *term = &nest->terms[t];
+        const bool costly =
+            term->kind == TERM_MAP && term->op >= MAP_SQRT && term->op <= MAP_SOFTPLUS;
+        if (!costly || !nest->inner[t] || nest->body.varies[t] != (nest->vector_axis >= 0))
+            continue;
+        for (int s = nest->term_count - 1; s > t && nest->stash[t] < 0; s--) {
+            const Term *store = &nest->terms[s];
+            bool last_sweep = true;
+            for (int other = 0; other < nest->term_count; other++)
+                last_sweep &= sweep_of(nest, other) <= nest->level[s];
+            if (store->kind == TERM_STORE && nest->inner[s] && !taken[s] &&
+                store->type == term->type && last_sweep && nest->level[s] > nest->level[t]) {
+                nest->stash[t] = store->operand;
+                taken[s] = true;
+            }
+        }
+    }
+}
+
+static void set_offsets(Nest *nest, int axes) {
+    for (size_t k = 0; k < nest->kernel->operands.count; k++) {
+        Text sum = {.arena = nest->arena};
+        for (int i = 0; i < axes; i++)
+            add_product(nest->body.sizes, &sum, arena_printf(nest->arena, "i%d", i),
+                        stride_of(nest, (int)k, i));
+        nest->body.offsets[k] = text_string(&sum);
+    }
+}
+
+static void write_loops(Nest *nest, int axis, int end, Writing *write_inside);
+
+static void write_vector_loops(Nest *nest, int axis, int end, Writing *write_inside,
+                               const char *first, const char *limit) {
+    const int lanes = nest->function->target->lanes;
+    const Size count = nest->axes[axis].count;
+    const bool known = size_is_fixed(count) && first[0] == '0';
+    int64_t left = known ? count.constant : INT64_MAX;
+    line(nest->w, "{");
+    line(nest->w, "ptrdiff_t i%d = %s;", axis, first);
+    for (int copies = nest->accumulators; copies; copies = copies > 1) {
+        if (left < (int64_t)copies * lanes)
+            continue;
+        left = known ? left % ((int64_t)copies * lanes) : left;
+        nest->copies = copies;
+        line(nest->w, "for (; i%d + %d <= %s; i%d += %d) {", axis, copies * lanes, limit, axis,
+             copies * lanes);
+        write_loops(nest, axis + 1, end, write_inside);
+        line(nest->w, "}");
+    }
+    nest->copies = 1;
+    if (left) {
+        nest->body.lanes = known ? c_integer(nest->arena, left) : "lanes";
+        if (!known) {
+            line(nest->w, "if (i%d < %s) {", axis, limit);
+            line(nest->w, "const int lanes = (int)((%s - i%d) %% LANES);", limit, axis);
+        }
+        write_loops(nest, axis + 1, end, write_inside);
+        if (!known)
+            line(nest->w, "}");
+        nest->body.lanes = NULL;
+    }
+    line(nest->w, "}");
+}
+
+static void write_loops(Nest *nest, int axis, int end, Writing *write_inside) {
+    if (axis == end) {
+        set_offsets(nest, end);
+        write_inside(nest);
+        return;
+    }
+    const bool shared = !axis && nest->function->parts > 1;
+    const char *first = shared ? "first" : "0",
+               *limit = shared ? "end" : c_size(nest->body.sizes, nest->axes[axis].count);
+    if (axis == nest->vector_axis) {
+        write_vector_loops(nest, axis, end, write_inside, first, limit);
+        return;
+    }
+    line(nest->w, "for (ptrdiff_t i%d = %s; i%d < %s; i%d++) {", axis, first, axis, limit, axis);
+    write_loops(nest, axis + 1, end, write_inside);
+    line(nest->w, "}");
+}
+
+static bool along_rows(const Nest *nest) {
+    return nest->vector_axis >= nest->kept_count;
+}
+
+// A sum of products takes them as multiply-adds.
+static bool fuses_product(const Nest *nest, int t) {
+    const Term *term = &nest->terms[t], *product = &nest->terms[term->args[0]];
+    return nest->vector_axis >= 0 && term->kind == TERM_REDUCE && term->op == MAP_ADD &&
+           product->kind == TERM_MAP && product->op == MAP_MUL && nest->uses[term->args[0]] == 1 &&
+           nest->inner[term->args[0]];
+}
+
+static void write_accumulation(Nest *nest, int t) {
+    const Term *term = &nest->terms[t];
+    Body *body = &nest->body;
+    const char *total = arena_printf(nest->arena, "total%d_%d", t, body->copy), *next;
+    const int *factors = nest->terms[term->args[0]].args;
+    if (nest->vector_axis < 0)
+        next = scalar_operation(nest->arena, term->op, term->type, total,
+                                term_name(body, term->args[0]));
+    else if (fuses_product(nest, t))
+        next = arena_printf(nest->arena, "vfma(%s, %s, %s)", term_vector(body, factors[0]),
+                            term_vector(body, factors[1]), total);
+    else
+        next = arena_printf(nest->arena, "%s(%s, %s)", map_vector_function(term->op), total,
+                            term_vector(body, term->args[0]));
+    if (body->lanes && along_rows(nest))
+        next = arena_printf(nest->arena, "vselect(vfirst(%s), %s, %s)", body->lanes, next, total);
+    line(nest->w, "%s = %s;", total, next);
+    if (term->kind == TERM_SCAN)
+        line(nest->w, "const %s %s = %s;", nest->vector_axis < 0 ? c_type(term->type) : "vfloat",
+             term_name(body, t), total);
+}
+
+// Writes a term once, or once for each vector side by side if it differs between them.
+static void write_copies(Nest *nest, int t, bool reload) {
+    const bool each = nest->body.varies[t] || is_accumulated(&nest->terms[t]);
+    for (int copy = 0; copy < (each ? nest->copies : 1); copy++) {
+        nest->body.copy = copy;
+        if (reload)
+            write_load(&nest->body, t, nest->stash[t]);
+        else if (is_accumulated(&nest->terms[t]))
+            write_accumulation(nest, t);
+        else
+            write_term(&nest->body, t);
+        if (!reload && nest->stash[t] >= 0)
+            write_store(&nest->body, t, nest->stash[t]);
+    }
+    nest->body.copy = 0;
+}
+
+static bool accumulates_now(const Nest *nest, int t) {
+    return is_accumulated(&nest->terms[t]) && sweep_of(nest, t) == nest->sweep;
+}
+
+static bool sums_in_blocks(const Nest *nest, int t) {
+    const Term *term = &nest->terms[t];
+    return nest->blocked && accumulates_now(nest, t) && term->kind == TERM_REDUCE &&
+           term->op == MAP_ADD && term->type == TYPE_F32;
+}
+
+static int totals_for_each(const Nest *nest) {
+    return along_rows(nest) ? nest->accumulators : nest->copies;
+}
+
+static void write_block_end(Nest *nest) {
+    bool opened = false;
+    for (int t = 0; t < nest->term_count; t++) {
+        for (int copy = 0; sums_in_blocks(nest, t) && copy < totals_for_each(nest); copy++) {
+            if (!opened)
+                line(nest->w, "if (++added%d %% %d == 0) {", nest->sweep, SUM_BLOCK);
+            opened = true;
+            line(nest->w, "blocks%d_%d += total%d_%d;", t, copy, t, copy);
+            line(nest->w, "total%d_%d = %s;", t, copy, nest->vector_axis < 0 ? "0" : "vsplat(0)");
+        }
+    }
+    if (opened)
+        line(nest->w, "}");
+}
+
+static void write_sweep_step(Nest *nest) {
+    bool *needed = NEW_ARRAY(nest->arena, bool, nest->term_count);
+    for (int t = nest->term_count - 1; t >= 0; t--) {
+        const Term *term = &nest->terms[t];
+        const bool ends_here = nest->inner[t] && nest->level[t] == nest->sweep &&
+                               (term->kind == TERM_STORE || nest->stash[t] >= 0);
+        needed[t] |= ends_here || accumulates_now(nest, t);
+        if (!needed[t] || (nest->stash[t] >= 0 && !ends_here))
+            continue;
+        const Term *reader = fuses_product(nest, t) ? &nest->terms[term->args[0]] : term;
+        for (int k = 0; k < reader->arg_count; k++)
+            needed[reader->args[k]] |= nest->inner[reader->args[k]];
+    }
+    for (int t = 0; t < nest->term_count; t++)
+        if (needed[t])
+            write_copies(nest, t, nest->stash[t] >= 0 && nest->level[t] < nest->sweep);
+    write_block_end(nest);
+}
+
+static void declare_totals(Nest *nest) {
+    bool counts = false;
+    for (int t = 0; t < nest->term_count; t++) {
+        const Term *term = &nest->terms[t];
+        for (int copy = 0; accumulates_now(nest, t) && copy < totals_for_each(nest); copy++) {
+            const char *start =
+                c_literal(nest->arena, term->type, map_identity(term->op, term->type));
+            if (nest->vector_axis >= 0)
+                start = arena_printf(nest->arena, "vsplat(%s)", start);
+            const char *blocks =
+                sums_in_blocks(nest, t)
+                    ? arena_printf(nest->arena, ", blocks%d_%d = %s", t, copy, start)
+                    : "";
+            line(nest->w, "%s total%d_%d = %s%s;",
+                 nest->vector_axis < 0 ? c_type(term->type) : "vfloat", t, copy, start, blocks);
+            counts |= sums_in_blocks(nest, t);
+        }
+    }
+    if (counts)
+        line(nest->w, "unsigned added%d = 0;", nest->sweep);
+}
+
+static void write_reduction_result(Nest *nest, int t) {
+    const Term *term = &nest->terms[t];
+    const char *function = map_vector_function(term->op), *all = NULL;
+    for (int copy = 0; copy < totals_for_each(nest); copy++) {
+        const char *total = arena_printf(nest->arena, "total%d_%d", t, copy);
+        if (sums_in_blocks(nest, t))
+            total = arena_printf(nest->arena, "blocks%d_%d + %s", t, copy, total);
+        all = all ? arena_printf(nest->arena, "%s(%s, %s)", function, all, total) : total;
+        nest->body.copy = copy;
+        if (!along_rows(nest))
+            line(nest->w, "const %s %s = %s;",
+                 nest->vector_axis < 0 ? c_type(term->type) : "vfloat", term_name(&nest->body, t),
+                 total);
+    }
+    nest->body.copy = 0;
+    if (along_rows(nest))
+        line(nest->w, "const float %s = %s_lanes(%s);", term_name(&nest->body, t), function, all);
+}
+
+static void write_row(Nest *nest) {
+    for (nest->sweep = 0;; nest->sweep++) {
+        bool sweeps = false, reduces = false;
+        set_offsets(nest, nest->kept_count);
+        for (int t = 0; t < nest->term_count; t++) {
+            if (!nest->inner[t] && nest->level[t] == nest->sweep &&
+                nest->terms[t].kind != TERM_REDUCE)
+                write_copies(nest, t, false);
+            reduces |= accumulates_now(nest, t);
+            sweeps |= nest->inner[t] && nest->level[t] == nest->sweep &&
+                      nest->terms[t].kind == TERM_STORE;
+        }
+        if (!sweeps && !reduces)
+            return;
+        declare_totals(nest);
+        write_loops(nest, nest->kept_count, nest->axis_count, write_sweep_step);
+        for (int t = 0; t < nest->term_count; t++)
+            if (accumulates_now(nest, t) && nest->terms[t].kind == TERM_REDUCE)
+                write_reduction_result(nest, t);
+    }
+}
+
+static void choose_vectors(Nest *nest, int innermost) {
+    if (innermost < 0 || !vectors_pay(nest, innermost))
+        return;
+    nest->vector_axis = innermost;
+    for (size_t k = 0; k < nest->kernel->operands.count; k++)
+        nest->body.lane_strides[k] = stride_of(nest, (int)k, innermost);
+    body_vectorise(&nest->body, !along_rows(nest));
+    const int64_t side_by_side = (int64_t)COPIES * nest->function->target->lanes;
+    if (nest->kernel->reduced && nest->term_count <= MOST_COPIED_TERMS &&
+        size_highest(nest->axes[innermost].count) >= side_by_side)
+        nest->accumulators = COPIES;
+}
+
+void write_loop_kernel(KernelFunction *function) {
+    const Kernel *kernel = function->kernel;
+    Arena *arena = function->sizes.arena;
+    const int count = (int)kernel->terms.count;
+    Nest nest = {
+        .function = function,
+        .kernel = kernel,
+        .terms = kernel->terms.items,
+        .term_count = count,
+        .arena = arena,
+        .w = &function->code,
+        .body = body_new(&function->code, &function->sizes, kernel, function->target),
+        .vector_axis = -1,
+        .copies = 1,
+        .accumulators = 1,
+        .inner = NEW_ARRAY(arena, bool, count),
+        .level = NEW_ARRAY(arena, int, count),
+        .uses = NEW_ARRAY(arena, int, count),
+        .stash = NEW_ARRAY(arena, int, count),
+    };
+    choose_vectors(&nest, find_axes(&nest));
+    classify_terms(&nest);
+    choose_stashes(&nest);
+    Size row = fixed(1);
+    for (int i = nest.kept_count; i < nest.axis_count; i++)
+        row = size_mul(row, nest.axes[i].count);
+    nest.blocked = size_highest(row) >
+                   (int64_t)4 * SUM_BLOCK * (along_rows(&nest) ? function->target->lanes : 1);
+    if (!nest.kept_count)
+        function->parts = 1;
+    for (int end = 0; end < 2 && function->parts > 1; end++)
+        line(nest.w, "const ptrdiff_t %s = part_start(%s, %d, part%s, %d);", end ? "end" : "first",
+             c_size(&function->sizes, nest.axes[0].count), nest.vector_axis ? 1 : THREAD_UNIT,
+             end ? " + 1" : "", function->parts);
+    write_loops(&nest, 0, nest.kept_count, write_row);
+}

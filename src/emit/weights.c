@@ -1,0 +1,218 @@
+// Weights, in each of their forms. They are evaluated and written one at a time, so the compiler
+// never holds more than one of them beside the mapped model.
+#include "emit/program.h"
+
+#include "base/digest.h"
+#include "ir/evaluate.h"
+#include "kernels/convert.h"
+
+#include <inttypes.h>
+
+enum {
+    LARGEST_AUTO_SOURCE = 4 << 20,
+    // Up to this size weights are arrays that people can read. Compilers take ten times longer
+    // over those than over a string, but a string is neither ISO C at this length nor portable.
+    LARGEST_READABLE = 16 << 10,
+    // A file starts with the magic and, for the caller's, the hash of the rest.
+    FILE_HEADER_BYTES = 64,
+
+};
+
+#define FILE_MAGIC "tempra weights "
+
+static int64_t padded_bytes(const Buffer *weight) {
+    return round_up(weight->bytes.constant, BUFFER_ALIGNMENT);
+}
+
+void choose_weight_storage(Program *program) {
+    const CompileOptions *options = program->options;
+    int64_t bytes = options->weights == WEIGHTS_FILE ? FILE_HEADER_BYTES : 0;
+    for (size_t i = 0; i < program->plan->weights.count; i++) {
+        program->plan->weights.items[i]->offset = bytes;
+        bytes += padded_bytes(program->plan->weights.items[i]);
+    }
+    program->weights_bytes = bytes;
+    if (options->weights == WEIGHTS_FILE)
+        program->storage = STORED_BY_CALLER;
+    else if (options->weights == WEIGHTS_AUTO && bytes > LARGEST_AUTO_SOURCE &&
+             !options->target.weights_in_source)
+        program->storage = STORED_BY_ASSEMBLER;
+    else if (options->target.vectors != VECTORS_SCALAR && bytes > LARGEST_READABLE)
+        program->storage = STORED_AS_STRING;
+    else
+        program->storage = STORED_AS_ARRAYS;
+}
+
+typedef void Consumer(void *data, const Buffer *weight, const Tensor *tensor, Arena *scratch);
+
+static void for_each_weight(const Program *program, Consumer *consume, void *data) {
+    for (size_t i = 0; i < program->plan->weights.count; i++) {
+        const Buffer *weight = program->plan->weights.items[i];
+        Arena *scratch = arena_child(program->arena);
+        const Tensor tensor = evaluate_known(scratch, weight->constant);
+        consume(data, weight, &tensor, scratch);
+        arena_free(scratch);
+    }
+}
+
+typedef struct {
+    OutputFile *file;
+    Hasher hasher;
+} BinaryOutput;
+
+static void write_binary(void *data, const Buffer *weight, const Tensor *tensor, Arena *scratch) {
+    BinaryOutput *output = data;
+    const size_t bytes = tensor_bytes(tensor), padding = (size_t)padded_bytes(weight) - bytes;
+    hasher_add(&output->hasher, &weight->offset, sizeof weight->offset);
+    hasher_add(&output->hasher, tensor->data, bytes);
+    output_write(output->file, tensor->data, bytes);
+    output_write(output->file, arena_alloc(scratch, padding, 1), padding);
+}
+
+const char *write_weights_file(Program *program, OutputFile *file) {
+    BinaryOutput output = {file, hasher_start()};
+    char header[FILE_HEADER_BYTES] = FILE_MAGIC;
+    if (program->storage == STORED_BY_CALLER)
+        output_write(file, header, sizeof header);
+    for_each_weight(program, write_binary, &output);
+    const Digest digest = hasher_finish(&output.hasher);
+    program->weights_hash = arena_printf(program->arena, "%s", digest.hex);
+    // A file of the same name in the working folder would silently win, so the name has the hash.
+    if (program->storage == STORED_BY_ASSEMBLER)
+        return arena_printf(program->arena, "%s.%.*s.weights", program->prefix, HASH_DIGITS,
+                            digest.hex);
+    output_overwrite(file, strlen(FILE_MAGIC), digest.hex, strlen(digest.hex));
+    return arena_printf(program->arena, "%s.weights", program->options->name);
+}
+
+static void flush_text(OutputFile *file, Text *text) {
+    output_write(file, text->data, text->length);
+    text->length = 0;
+}
+
+static void name_weight(Writer *w, const Buffer *weight, const Tensor *tensor) {
+    const Value constant = weight->constant;
+    const char *name = constant->text     ? constant->text
+                       : constant->origin ? constant->origin->name
+                                          : "";
+    comment(w, arena_printf(w->text.arena, "%s%s%s", tensor_describe(w->text.arena, tensor),
+                            *name ? " from " : "", name));
+}
+
+static void write_string(void *data, const Buffer *weight, const Tensor *tensor, Arena *scratch) {
+    Writer w = {{.arena = scratch}, 1};
+    name_weight(&w, weight, tensor);
+    flush_text(data, &w.text);
+    const size_t bytes = tensor_bytes(tensor);
+    for (size_t first = 0; first < (size_t)padded_bytes(weight); first += BUFFER_ALIGNMENT) {
+        char row[4 * BUFFER_ALIGNMENT + 4], *at = row;
+        *at++ = '"';
+        for (size_t i = first; i < first + BUFFER_ALIGNMENT; i++) {
+            const unsigned byte = i < bytes ? ((const unsigned char *)tensor->data)[i] : 0;
+            *at++ = '\\';
+            for (int shift = byte > 63 ? 6 : byte > 7 ? 3 : 0; shift >= 0; shift -= 3)
+                *at++ = (char)('0' + (byte >> shift & 7));
+        }
+        *at++ = '"';
+        *at++ = '\n';
+        output_write(data, row, (size_t)(at - row));
+    }
+}
+
+// No literal spells a NaN's bits, so floats that include one are given as bits in a union.
+static void write_array(void *data, const Buffer *weight, const Tensor *tensor, Arena *scratch) {
+    const int64_t count = tensor_count(tensor);
+    const Type type = tensor->type;
+    Tensor items = *tensor;
+    bool as_bits = type_is_float(type) && tensor_bytes(tensor) > LARGEST_READABLE;
+    for (int64_t i = 0; i < count && type_is_float(type) && !as_bits; i++)
+        as_bits = isnan(tensor_real(tensor, i));
+    if (as_bits || type_is_narrow_float(type))
+        items.type = type_bytes(type) == 8   ? TYPE_U64
+                     : type_bytes(type) == 4 ? TYPE_U32
+                     : type_bytes(type) == 2 ? TYPE_U16
+                                             : TYPE_U8;
+    Writer w = {.text = {.arena = scratch}};
+    name_weight(&w, weight, tensor);
+    const int64_t length = max_int(count, 1);
+    const char *bits =
+        as_bits ? arena_printf(scratch, "%s bits[%" PRId64 "]; ", c_type(items.type), length) : "";
+    text_printf(&w.text, "static const ALIGNED union { %s%s items[%" PRId64 "]; } weight_%d = {{%s",
+                bits, c_type(type), length, weight->index, count ? "" : "0");
+    for (int64_t first = 0; first < count; first += 6) {
+        Arena *row = arena_child(scratch);
+        text_put(&w.text, "\n   ");
+        for (int64_t i = first; i < min_int(first + 6, count); i++)
+            text_printf(&w.text, " %s,", c_literal(row, items.type, tensor_get(&items, i)));
+        flush_text(data, &w.text);
+        arena_free(row);
+    }
+    text_put(&w.text, "\n}};\n\n");
+    flush_text(data, &w.text);
+}
+
+// Past 1 GiB, x86-64's linkers need the data beyond everything that code addresses directly.
+static void write_inclusion(const Program *program, Text *text) {
+    const char *symbol = arena_printf(program->arena, "%s_weights_%.*s", program->prefix,
+                                      HASH_DIGITS, program->weights_hash);
+    const bool large =
+        program->weights_bytes > 1 << 30 && program->options->target.machine == MACHINE_X86_64;
+    text_put(text, "#ifndef __ELF__\n#error \"Weights are included with ELF directives: use "
+                   "--weights source or file\"\n#endif\n");
+    text_printf(text, "__asm__(\".pushsection %s, \\\"a\\\"\\n.balign 64\\n\"\n",
+                large ? ".lrodata" : ".rodata");
+    text_printf(text, "        \".globl %s\\n.hidden %s\\n\"\n        \"%s:\\n\"\n", symbol, symbol,
+                symbol);
+    text_printf(text, "        \".incbin \\\"%s.%.*s.weights\\\"\\n.popsection\");\n",
+                program->prefix, HASH_DIGITS, program->weights_hash);
+    text_printf(text,
+                "extern const unsigned char %s[] __attribute__((visibility(\"hidden\")));\n\n",
+                symbol);
+}
+
+void write_weight_definitions(const Program *program, OutputFile *source) {
+    Text text = {.arena = program->arena};
+    switch (program->storage) {
+    case STORED_AS_ARRAYS:
+        library_paste(program->library, &text, program->plan->weights.count ? "ALIGNED" : "");
+        flush_text(source, &text);
+        for_each_weight(program, write_array, source);
+        break;
+    case STORED_AS_STRING:
+        text_put(&text,
+                 "static const __attribute__((aligned(64))) unsigned char weight_bytes[] =\n");
+        flush_text(source, &text);
+        for_each_weight(program, write_string, source);
+        text_put(&text, ";\n\n");
+        break;
+    case STORED_BY_ASSEMBLER: write_inclusion(program, &text); break;
+    case STORED_BY_CALLER: break;
+    }
+    flush_text(source, &text);
+}
+
+void write_weights_prologue(const Program *program, Writer *w) {
+    if (program->storage == STORED_AS_STRING)
+        line(w, "const unsigned char *const weights = weight_bytes;");
+    if (program->storage == STORED_BY_ASSEMBLER)
+        line(w, "const unsigned char *const weights = %s_weights_%.*s;", program->prefix,
+             HASH_DIGITS, program->weights_hash);
+    if (program->storage != STORED_BY_CALLER)
+        return;
+    const char *header = arena_printf(program->arena, FILE_MAGIC "%s", program->weights_hash);
+    line(w, "const unsigned char *const weights = context->weights;");
+    line(w,
+         "if (!weights || (uintptr_t)weights %% 8 || !is_little_endian() || memcmp(weights, "
+         "\"%s\", %zu) != 0) {",
+         header, strlen(header));
+    write_failure(program, w, "STATUS_WEIGHTS", NULL,
+                  "the weights are missing, misaligned or those of another build");
+    line(w, "}");
+}
+
+const char *weight_address(const Program *program, const Buffer *weight) {
+    if (program->storage == STORED_AS_ARRAYS)
+        return arena_printf(program->arena, "weight_%d.items", weight->index);
+    return arena_printf(program->arena, "(const %s *)(weights + %" PRId64 ")", c_type(weight->type),
+                        weight->offset);
+}
