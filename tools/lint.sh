@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Usage: tools/lint.sh [--format]
+# Checks all C and Python, or with --format rewrites them in the project's layout.
+set -u
+cd "$(dirname "$0")/.." || exit 2
+. tools/steps.sh
+
+files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+mapfile -t c_files < <(files '*.[ch]')
+mapfile -t python_source < <(files '*.py' ':!tests/')
+((${#c_files[@]})) || exit 2
+
+if [ "${1-}" = --format ]; then
+    clang-format -i "${c_files[@]}" && .venv/bin/ruff check --quiet --select I --fix &&
+        .venv/bin/ruff format
+    exit
+fi
+
+# Checks the files named on standard input, with these compiler flags.
+tidy() {
+    xargs -P "$(getconf _NPROCESSORS_ONLN)" -I FILE \
+        clang-tidy --quiet FILE -- -x c -fno-caret-diagnostics "$@"
+}
+
+# Headers are checked through the sources that include them.
+tidy_sources() {
+    files '*.c' ':!kernels/' ':!examples/' |
+        tidy -std=c11 -Iinclude -Isrc -I. -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64
+}
+
+# vector_x86.h and vector_gnu.h are parts of the vector layers, and are checked through them.
+tidy_kernels() {
+    local status=0
+    files 'kernels/*.[ch]' ':!kernels/vector_*.h' | tidy -std=c99 || status=1
+    if [ "$(uname -m)" = x86_64 ]; then
+        echo kernels/vector_avx2.h | tidy -std=c99 -march=haswell || status=1
+        echo kernels/vector_avx512.h | tidy -std=c99 -march=skylake-avx512 || status=1
+    fi
+    if [ "$(uname -m)" = aarch64 ] || command -v aarch64-linux-gnu-gcc >/dev/null; then
+        echo kernels/vector_neon.h | tidy -std=c99 --target=aarch64-linux-gnu || status=1
+    fi
+    echo kernels/vector_scalar.h | tidy -std=c99 || status=1
+    return $status
+}
+
+# The example includes a generated header.
+tidy_examples() {
+    tools/build.sh build && build/tempra compile examples/digits/digits.onnx -o build/demo &&
+        files 'examples/*.c' | tidy -std=c99 -Ibuild/demo
+}
+
+step "clang-format" clang-format --dry-run --Werror "${c_files[@]}"
+step "ruff check" .venv/bin/ruff check
+step "ruff format" .venv/bin/ruff format --check
+step "mypy" .venv/bin/mypy "${python_source[@]}"
+step "clang-tidy on the compiler and tests" tidy_sources
+step "clang-tidy on kernels" tidy_kernels
+step "clang-tidy on examples" tidy_examples
+finish

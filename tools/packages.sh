@@ -1,0 +1,96 @@
+#!/bin/sh
+# Usage: tools/packages.sh GROUP...
+# Installs the Debian or Ubuntu packages that these groups lack, as root or with passwordless sudo.
+# Otherwise it prints the command. It looks for programs and headers rather than asking dpkg, so a
+# machine that has them from elsewhere needs nothing.
+set -eu
+required=
+optional=
+
+has() { command -v "$1"; }
+links() { echo 'int main(void) { return 0; }' | "$@" -x c - -o "$scratch/program"; }
+
+# Each takes package names, then a command that succeeds if they are not needed.
+need() {
+    packages=$1
+    shift
+    "$@" >/dev/null 2>&1 || required="$required $packages"
+}
+want() { # Tests skip what needs these.
+    packages=$1
+    shift
+    "$@" >/dev/null 2>&1 || optional="$optional $packages"
+}
+
+need_cmocka() {
+    need libcmocka-dev links cc -include stdarg.h -include stddef.h -include stdint.h \
+        -include setjmp.h -include cmocka.h
+}
+
+look_for() {
+    case $1 in
+    build)
+        # CC may hold flags.
+        need "gcc libc6-dev" links ${CC:-cc} -include stdio.h
+        need cmake has cmake
+        ;;
+    python) need "python3 python3-venv" "${PYTHON:-python3}" -c 'import ensurepip, venv' ;;
+    test)
+        need_cmocka
+        want g++ has c++
+        want clang has clang
+        ;;
+    lint)
+        need_cmocka
+        need git has git
+        need clang has clang
+        need clang-format has clang-format
+        need clang-tidy has clang-tidy
+        ;;
+    sanitizers)
+        need libclang-rt-dev links clang -fsanitize=address,undefined
+        want libomp-dev links clang -fopenmp -include omp.h
+        ;;
+    targets)
+        need "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" links aarch64-linux-gnu-gcc
+        need "gcc-riscv64-linux-gnu libc6-dev-riscv64-cross" links riscv64-linux-gnu-gcc
+        need "gcc-arm-none-eabi libnewlib-arm-none-eabi" links arm-none-eabi-gcc -specs=rdimon.specs
+        need qemu-user has qemu-aarch64
+        need qemu-system-arm has qemu-system-arm
+        ;;
+    *)
+        echo "$0: there is no group '$1'" >&2
+        exit 2
+        ;;
+    esac
+}
+
+apt_get() {
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" </dev/null
+}
+
+install() {
+    has apt-get >/dev/null || return 1
+    sudo=
+    if [ "$(id -u)" != 0 ]; then
+        sudo -n true 2>/dev/null || return 1
+        sudo="sudo -n"
+    fi
+    echo "Installing$required$optional"
+    # One unreachable source fails the update, but the others may well have these packages.
+    apt_get update || true
+    apt_get install -y --no-install-recommends $required $optional >/dev/null
+}
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+for group; do look_for "$group"; done
+if [ -z "$required$optional" ] || install; then exit 0; fi
+
+if [ -n "$required" ]; then
+    echo "Some packages are missing. On Debian or Ubuntu, run this and try again:" >&2
+else
+    echo "Some tests will be skipped. To have them all on Debian or Ubuntu, run:" >&2
+fi
+echo "    sudo apt-get update && sudo apt-get install -y$required$optional" >&2
+[ -z "$required" ]
