@@ -49,6 +49,16 @@ set_target_properties(tempra_core PROPERTIES OUTPUT_NAME tempra)
 target_include_directories(tempra_core PUBLIC include src .)
 target_link_libraries(tempra_core PUBLIC m ${CMAKE_DL_LIBS} Threads::Threads)
 
+# Without Jansson everything builds, and what reads or writes JSON files names the package.
+option(TEMPRA_JANSSON "Use Jansson if it is installed" ON)
+find_path(JANSSON_INCLUDE_DIR jansson.h)
+find_library(JANSSON_LIBRARY jansson)
+if(TEMPRA_JANSSON AND JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
+  target_compile_definitions(tempra_core PRIVATE TEMPRA_HAVE_JANSSON)
+  target_include_directories(tempra_core SYSTEM PRIVATE "${JANSSON_INCLUDE_DIR}")
+  target_link_libraries(tempra_core PUBLIC "${JANSSON_LIBRARY}")
+endif()
+
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(tempra ${program_sources})
 target_link_libraries(tempra PRIVATE tempra_core)

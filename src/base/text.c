@@ -63,8 +63,7 @@ char *arena_string(Arena *arena, const char *data, size_t length) {
     return length ? memcpy(string, data, length) : string;
 }
 
-// The length of the visible character that starts at `s`, or 0.
-static size_t visible_length(const unsigned char *s) {
+size_t visible_length(const unsigned char *s) {
     if (s[0] < 0x80)
         return s[0] >= ' ' && s[0] != 0x7f;
     if (s[0] < 0xc2 || s[0] > 0xf4 || (s[0] == 0xc2 && s[1] < 0xa0))

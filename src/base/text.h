@@ -24,6 +24,9 @@ const char *text_string(const Text *text);
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
 char *arena_string(Arena *arena, const char *data, size_t length);
 
+// The length of the visible UTF-8 character that starts at `s`, or 0.
+size_t visible_length(const unsigned char *s);
+
 // A name from a user's file, made safe for a terminal: control characters and invalid UTF-8 become
 // \xNN, and a very long name is cut short with "...".
 const char *printable(Arena *arena, const char *name);

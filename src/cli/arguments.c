@@ -154,6 +154,8 @@ void print_command_help(const Command *command) {
            command->description);
     for (size_t list = 0; command->flags[list]; list++) {
         for (const Flag *flag = command->flags[list]; flag->name; flag++) {
+            if (find_flag(NULL, command, flag->name) != flag) // An earlier list redefines it.
+                continue;
             const int width =
                 printf("  %s%s%s %s", flag->name, flag->alias ? ", " : "",
                        flag->alias ? flag->alias : "", flag->value ? flag->value : "");

@@ -36,6 +36,7 @@ typedef struct {
 } Command;
 
 extern const Command compile_command, run_command, inspect_command, bench_command, targets_command;
+extern const Command test_command;
 extern const Flag model_flags[], session_flags[];
 
 // arguments.c

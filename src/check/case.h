@@ -1,0 +1,27 @@
+// Test cases, and finding them on disk.
+#ifndef TEMPRA_CHECK_CASE_H
+#define TEMPRA_CHECK_CASE_H
+
+#include "session/process.h"
+
+typedef struct {
+    const char *name;    // Unique among the cases found together, and safe to show.
+    const char *path;    // The operand that selects it alone.
+    const char *model;   // The ONNX file, or NULL.
+    const char *library; // A saved library to run instead of building the model, or NULL.
+    const char *folder;  // Where its data.json and data sets lie; NULL if it is generated.
+    bool has_data_sets;  // Without them, it is held against the evaluator.
+    const struct Problem *problem; // What a generated case computes, or NULL.
+    Words requirements;            // Those that a table gives.
+} Case;
+
+typedef VECTOR(Case) Cases;
+
+// Each path is a folder, a model, a library, a table of shapes or the name of a generated case.
+// Folders are searched in the order of their names. No case appears twice.
+Cases find_cases(Arena *arena, const char *const *paths, size_t count);
+
+// The paths of a folder's test_data_set_N, in order.
+Words find_data_sets(Arena *arena, const char *folder);
+
+#endif

@@ -1,0 +1,48 @@
+// Cases in the layout of ONNX's backend tests: a model, with inputs and expected outputs.
+#include "check/subject.h"
+
+#include "base/text.h"
+
+// That of ONNX's own runner.
+static const Tolerance usual_tolerance = {.relative = 1e-3, .absolute = 1e-7};
+
+static void check_outputs(Trial *trial, const char *set, Values found, Values expected) {
+    Arena *arena = trial->arena;
+    if (found.count != expected.count)
+        trial_end(trial, TEMPRA_OUTCOME_INVALID_CASE,
+                  arena_printf(arena, "%s has %zu output_N.pb files, but the model gives %zu", set,
+                               expected.count, found.count));
+    Text text = {.arena = arena};
+    for (size_t i = 0; i < found.count; i++) {
+        const Tolerance tolerance = trial_tolerance(trial, usual_tolerance);
+        const char *difference =
+            compare_values(arena, &found.items[i], &expected.items[i], tolerance);
+        if (difference)
+            text_printf(&text, "%s%s: output '%s' %s", text.length ? "\n" : "", set,
+                        printable(arena, found.items[i].name), difference);
+    }
+    if (text.length)
+        trial_end(trial, TEMPRA_OUTCOME_WRONG_VALUE, text_string(&text));
+}
+
+void try_data_sets(Trial *trial) {
+    Arena *arena = trial->arena;
+    const Case *test = trial->test;
+    const OnnxModel *model = test->library ? NULL : onnx_read_file(arena, test->model);
+    const OnnxGraph *graph = model ? &model->graph : NULL;
+    const Words sets = find_data_sets(arena, test->folder);
+    for (size_t i = 0; i < sets.count; i++) {
+        // Each set has its own subject, since its inputs may decide ranks. The cache shares builds.
+        trial->arena = arena_child(arena);
+        trial_step(trial, "reading the case", TEMPRA_OUTCOME_INVALID_CASE);
+        const Values inputs = load_inputs(trial->arena, graph, sets.items[i]);
+        const Bindings bindings = model ? bindings_for(trial, model, inputs) : (Bindings){0};
+        const Subject subject = subject_build(trial, model, bindings);
+        const Values found = subject_run(trial, &subject, inputs, NULL);
+        trial_step(trial, "comparing", TEMPRA_OUTCOME_INVALID_CASE);
+        check_outputs(trial, printable(arena, path_name(sets.items[i])), found,
+                      load_outputs(trial->arena, graph, sets.items[i]));
+        arena_free(trial->arena);
+        trial->arena = arena;
+    }
+}

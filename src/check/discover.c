@@ -1,0 +1,216 @@
+// Finds cases under the paths that the user gave, and names them.
+#include "check/case.h"
+
+#include "base/file.h"
+#include "base/table.h"
+#include "base/text.h"
+#include "session/library.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct {
+    Arena *arena;
+    Cases cases;
+    Table seen; // Resolved paths and generated names. It also ends cycles of links.
+} Search;
+
+static bool ends_with(const char *text, const char *ending) {
+    const size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
+}
+
+static bool has_mode(const char *path, mode_t kind) {
+    struct stat status;
+    return stat(path, &status) == 0 && (status.st_mode & S_IFMT) == kind;
+}
+
+static int by_name(const void *left, const void *right) {
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static int by_length_and_name(const void *left, const void *right) {
+    const size_t a = strlen(*(const char *const *)left), b = strlen(*(const char *const *)right);
+    return a != b ? (a > b) - (a < b) : by_name(left, right);
+}
+
+static void close_folder(void *folder) {
+    closedir(folder);
+}
+
+// The sorted paths of what a folder holds, less hidden files.
+static Words list_folder(Arena *arena, const char *path) {
+    Arena *reading = arena_child(arena);
+    DIR *folder = opendir(path);
+    if (!folder) {
+        const int code = errno;
+        fail(arena_errors(arena), ERROR_INPUT, "cannot read the folder %s: %s",
+             printable(arena, path), strerror(code));
+    }
+    arena_defer(reading, close_folder, folder);
+    Words paths = {0};
+    for (const struct dirent *item; (item = readdir(folder));)
+        if (item->d_name[0] != '.')
+            PUSH(arena, &paths, path_join(arena, path, item->d_name));
+    arena_free(reading);
+    if (paths.count)
+        qsort((void *)paths.items, paths.count, sizeof *paths.items, by_name);
+    return paths;
+}
+
+static Words data_sets_among(Arena *arena, Words paths) {
+    static const char prefix[] = "test_data_set";
+    Words sets = {0};
+    for (size_t i = 0; i < paths.count; i++)
+        if (strncmp(path_name(paths.items[i]), prefix, strlen(prefix)) == 0 &&
+            has_mode(paths.items[i], S_IFDIR))
+            PUSH(arena, &sets, paths.items[i]);
+    if (sets.count)
+        qsort((void *)sets.items, sets.count, sizeof *sets.items, by_length_and_name);
+    return sets;
+}
+
+Words find_data_sets(Arena *arena, const char *folder) {
+    return data_sets_among(arena, list_folder(arena, folder));
+}
+
+static const char *resolved(Arena *arena, const char *path) {
+    char buffer[PATH_MAX];
+    return arena_printf(arena, "%s", realpath(path, buffer) ? buffer : path);
+}
+
+static bool is_new(Search *search, const char *key) {
+    const bool known = table_get(&search->seen, key);
+    table_put(&search->seen, key, search);
+    return !known;
+}
+
+static void add_model(Search *search, const char *path) {
+    Arena *arena = search->arena;
+    const Case found = {.path = path, .model = path, .folder = path_directory(arena, path)};
+    if (is_new(search, resolved(arena, path)))
+        PUSH(arena, &search->cases, found);
+}
+
+// A library is checked against the data sets beside it, or else the model that it was saved from.
+static void add_library(Search *search, const char *path) {
+    Arena *arena = search->arena;
+    Case found = {.path = path, .library = path, .folder = path_directory(arena, path)};
+    const char *model =
+        path_join(arena, found.folder, arena_printf(arena, "%s.onnx", path_stem(arena, path)));
+    found.model = has_mode(model, S_IFREG) ? model : NULL;
+    found.has_data_sets = find_data_sets(arena, found.folder).count;
+    if (is_new(search, resolved(arena, path)))
+        PUSH(arena, &search->cases, found);
+}
+
+// The file named `usual`, or else the first with that ending; or NULL.
+static const char *pick_file(Words paths, const char *usual, const char *ending) {
+    const char *choice = NULL;
+    for (size_t i = 0; i < paths.count; i++)
+        if (strcmp(path_name(paths.items[i]), usual) == 0 ||
+            (!choice && ends_with(paths.items[i], ending)))
+            choice = paths.items[i];
+    return choice;
+}
+
+static void search_folder(Search *search, const char *folder) {
+    Arena *arena = search->arena;
+    if (!is_new(search, resolved(arena, folder)))
+        return;
+    const Words paths = list_folder(arena, folder);
+    if (data_sets_among(arena, paths).count) {
+        // Without a model it is still a case, which fails rather than go unnoticed.
+        Case found = {.path = folder, .folder = folder, .has_data_sets = true};
+        found.model = pick_file(paths, "model.onnx", ".onnx");
+        found.library = found.model ? NULL : pick_file(paths, "model.so", ".so");
+        PUSH(arena, &search->cases, found);
+        return;
+    }
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *path = paths.items[i];
+        if (has_mode(path, S_IFDIR))
+            search_folder(search, path);
+        else if (ends_with(path, ".onnx"))
+            add_model(search, path);
+    }
+}
+
+static void search_operand(Search *search, const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0) {
+        const int code = errno;
+        fail(arena_errors(search->arena), ERROR_INPUT, "cannot find cases in %s: %s",
+             printable(search->arena, path), strerror(code));
+    }
+    if (S_ISDIR(status.st_mode))
+        search_folder(search, path);
+    else if (is_native_code(path))
+        add_library(search, path);
+    else
+        add_model(search, path);
+}
+
+// An absolute path that ends in the name that the user sees, even if that is a link.
+static const char *full_path(Arena *arena, const char *path) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    path = arena_string(arena, path, length);
+    const char *name = path_name(path);
+    if (!name[strspn(name, ".")])
+        return resolved(arena, path);
+    return path_join(arena, resolved(arena, path_directory(arena, path)), name);
+}
+
+// `name` is the end of `path`. Returns it with one more folder, if there is one.
+static const char *with_parent(const char *path, const char *name) {
+    name -= name > path;
+    while (name > path && name[-1] != '/')
+        name--;
+    return name;
+}
+
+// A case is named after its folder or file, with as many parents as tell it from the others.
+static void name_cases(Arena *arena, Cases cases) {
+    const char **paths = NEW_ARRAY(arena, const char *, cases.count);
+    for (size_t i = 0; i < cases.count; i++) {
+        Case *test = &cases.items[i];
+        if (test->name)
+            continue;
+        paths[i] = full_path(arena, test->path);
+        test->name = path_name(paths[i]);
+        if (test->path != test->folder && strcmp(path_stem(arena, paths[i]), "model") == 0)
+            test->name = with_parent(paths[i], test->name);
+    }
+    for (bool changed = true; changed;) {
+        Table owners = {.arena = arena_child(arena)};
+        for (size_t i = 0; i < cases.count; i++) {
+            const char *name = cases.items[i].name;
+            table_put(&owners, name, table_get(&owners, name) ? (void *)&owners : &cases.items[i]);
+        }
+        changed = false;
+        for (size_t i = 0; i < cases.count; i++) {
+            Case *test = &cases.items[i];
+            if (paths[i] && test->name != paths[i] && table_get(&owners, test->name) != test) {
+                test->name = with_parent(paths[i], test->name);
+                changed = true;
+            }
+        }
+        arena_free(owners.arena);
+    }
+    for (size_t i = 0; i < cases.count; i++)
+        cases.items[i].name = printable(arena, cases.items[i].name);
+}
+
+Cases find_cases(Arena *arena, const char *const *paths, size_t count) {
+    Search search = {.arena = arena, .seen = {.arena = arena}};
+    for (size_t i = 0; i < count; i++)
+        search_operand(&search, arena_printf(arena, "%s", paths[i]));
+    name_cases(arena, search.cases);
+    return search.cases;
+}

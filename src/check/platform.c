@@ -1,0 +1,37 @@
+// Probes a target once for all its cases, and answers their requirements.
+#include "check/platform.h"
+
+#include "base/text.h"
+#include "session/probe.h"
+
+#include <string.h>
+
+void platform_probe(Arena *arena, Platform *platform, const SessionOptions *options) {
+    const tempra_target_info info = probe_target(arena, &platform->target, options);
+    platform->problem = info.problem;
+    platform->emulated = info.runner != NULL;
+}
+
+const char *platform_lack(Arena *arena, const Platform *platform, const char *requirement) {
+    const Target *target = &platform->target;
+    const struct {
+        const char *name, *meaning;
+        bool met;
+    } known[] = {
+        {"os", "an operating system", !target->cross.startup},
+        {"threads", "threads", !target->cross.startup},
+        {"hardware", "real hardware, not an emulator", !platform->emulated},
+        {"vectors", "vector instructions", target->lanes > 1},
+        {"dotprod", "the dotprod feature", target->features & FEATURE_DOTPROD},
+        {"vnni", "the vnni feature", target->features & FEATURE_VNNI},
+        {"bf16", "the bf16 feature", target->features & FEATURE_BF16},
+    };
+    Text choices = {.arena = arena};
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcmp(known[i].name, requirement) == 0)
+            return known[i].met ? NULL : arena_printf(arena, "it requires %s", known[i].meaning);
+        text_printf(&choices, "%s%s", i ? ", " : "", known[i].name);
+    }
+    fail(arena_errors(arena), ERROR_INPUT, "unknown requirement '%s'; a case may require %s",
+         printable(arena, requirement), text_string(&choices));
+}

@@ -1,0 +1,21 @@
+// A target as this machine can serve it, and what cases may require of one.
+#ifndef TEMPRA_CHECK_PLATFORM_H
+#define TEMPRA_CHECK_PLATFORM_H
+
+#include "session/session.h"
+
+typedef struct {
+    const char *name; // As the user spelt it.
+    Target target;
+    const char *problem; // Why nothing runs on it, and what to install; or NULL.
+    bool emulated;
+    double peak; // Operations per second on one core; 0 unless it was measured.
+} Platform;
+
+// Sets `problem` and `emulated`.
+void platform_probe(Arena *arena, Platform *platform, const SessionOptions *options);
+
+// Why the platform does not meet a requirement, or NULL if it does. Fails on an unknown one.
+const char *platform_lack(Arena *arena, const Platform *platform, const char *requirement);
+
+#endif

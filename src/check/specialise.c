@@ -1,0 +1,66 @@
+// Decides which of a case's inputs the compiler may see: only those that decide a rank or an axis.
+// The rest arrive at run time, or the suite would test the constant folder.
+#include "check/subject.h"
+
+#include "ops/lower.h"
+
+#include <string.h>
+
+static bool has_name(Names names, const char *name) {
+    for (size_t i = 0; name && i < names.count; i++)
+        if (strcmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}
+
+static size_t binding_count(const Bindings *bindings) {
+    return bindings->dims.count + bindings->shapes.count + bindings->constants.count;
+}
+
+static void bind_constant(Arena *arena, Bindings *bindings, const OnnxValue *input) {
+    if (input->kind == ONNX_KIND_TENSOR && !find_constant(bindings, input->name))
+        PUSH(arena, &bindings->constants, (InputBinding){input->name, input->tensor});
+}
+
+// With `only_ones`, the dimensions are those that lowering assumed not to be 1.
+static void bind_dims(Arena *arena, Bindings *bindings, const OnnxModel *model,
+                      const OnnxValue *input, Names dims, bool only_ones) {
+    size_t index = 0;
+    while (strcmp(model->graph.inputs[index].name, input->name) != 0)
+        index++;
+    const Tensor *tensor = &input->tensor;
+    for (int axis = 0; axis < min_int(tensor->rank, model->graph.inputs[index].type.rank); axis++) {
+        const char *name = input_dim_name(arena, model, index, axis);
+        if (has_name(dims, name) && (!only_ones || tensor->dims[axis] == 1))
+            PUSH(arena, &bindings->dims, (DimBinding){name, tensor->dims[axis], false});
+    }
+}
+
+Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs) {
+    Arena *arena = trial->arena;
+    trial_step(trial, "lowering", TEMPRA_OUTCOME_REFUSED);
+    // With no spare room, the lists are copied before they grow.
+    Bindings bindings = trial->compile.bindings;
+    bindings.dims.capacity = bindings.dims.count;
+    bindings.shapes.capacity = bindings.shapes.count;
+    bindings.constants.capacity = bindings.constants.count;
+    for (size_t i = 0; trial->options.constant_inputs && i < inputs.count; i++)
+        bind_constant(arena, &bindings, &inputs.items[i]);
+    for (size_t bound = SIZE_MAX; bound != binding_count(&bindings);) {
+        bound = binding_count(&bindings);
+        Arena *lowering = arena_child(arena);
+        InputNeeds needs;
+        const bool lowered = lower_or_ask(lowering, model, &bindings, &needs);
+        for (size_t i = 0; i < inputs.count; i++) {
+            const OnnxValue *input = &inputs.items[i];
+            if (has_name(needs.constants, input->name))
+                bind_constant(arena, &bindings, input);
+            if (input->kind == ONNX_KIND_TENSOR && has_name(needs.shapes, input->name))
+                PUSH(arena, &bindings.shapes, (InputBinding){input->name, input->tensor});
+            if (needs.dims.count)
+                bind_dims(arena, &bindings, model, input, needs.dims, lowered);
+        }
+        arena_free(lowering);
+    }
+    return bindings;
+}

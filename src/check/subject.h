@@ -1,0 +1,30 @@
+// What a trial runs: emitted code in the harness or in a saved library, or else the evaluator.
+#ifndef TEMPRA_CHECK_SUBJECT_H
+#define TEMPRA_CHECK_SUBJECT_H
+
+#include "check/load.h"
+#include "check/trial.h"
+#include "ir/graph.h"
+
+// Exactly one of `session` and `module` is set.
+typedef struct {
+    const Session *session;
+    const Module *module;
+    Bindings bindings; // Inputs that are constants here are left out of a run.
+} Subject;
+
+// Builds the model in the way that the trial's options choose, or loads the case's library.
+Subject subject_build(Trial *trial, const OnnxModel *model, Bindings bindings);
+// The evaluator, whatever the options.
+Subject subject_reference(Trial *trial, const OnnxModel *model, Bindings bindings);
+
+// Returns the outputs, or ends the trial. `timing` is NULL unless the run is to be timed.
+Values subject_run(Trial *trial, const Subject *subject, Values inputs, Timing *timing);
+
+// The user's bindings, and those without which the model cannot be compiled for these inputs.
+Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs);
+
+// The input's place among the constants, or NULL.
+const InputBinding *find_constant(const Bindings *bindings, const char *name);
+
+#endif

@@ -1,0 +1,82 @@
+// Starts a trial, and turns whatever ends it into an outcome.
+#include "check/trial.h"
+
+#include "base/text.h"
+#include "check/json_files.h"
+
+#include <unistd.h>
+
+void trial_step(Trial *trial, const char *step, tempra_outcome blame) {
+    trial->blame = blame;
+    if (trial->on_step)
+        trial->on_step(trial->step_data, step);
+}
+
+void trial_end(Trial *trial, tempra_outcome outcome, const char *message) {
+    trial->result.outcome = outcome;
+    fail(arena_errors(trial->arena), ERROR_RUN, "%s", message);
+}
+
+Tolerance trial_tolerance(const Trial *trial, Tolerance usual) {
+    const Tolerance given = trial->options.tolerance;
+    return (Tolerance){given.relative < 0 ? usual.relative : given.relative,
+                       given.absolute < 0 ? usual.absolute : given.absolute};
+}
+
+static void apply_settings(Trial *trial) {
+    Arena *arena = trial->arena;
+    const Case *test = trial->test;
+    Tolerance tolerance = {-1, -1};
+    Words requirements = {0};
+    words_append(arena, &requirements, &test->requirements);
+    const char *path = test->folder ? path_join(arena, test->folder, "data.json") : NULL;
+    if (path && access(path, F_OK) == 0)
+        read_case_settings(arena, path, &tolerance, &requirements);
+    trial->options.tolerance = trial_tolerance(trial, tolerance);
+    for (size_t i = 0; i < requirements.count; i++) {
+        const char *lack = platform_lack(arena, trial->platform, requirements.items[i]);
+        if (lack)
+            trial_end(trial, TEMPRA_OUTCOME_SKIPPED, lack);
+    }
+}
+
+static void try_case(void *data) {
+    Trial *trial = data;
+    const Case *test = trial->test;
+    if (trial->platform->problem)
+        trial_end(trial, TEMPRA_OUTCOME_SKIPPED, trial->platform->problem);
+    trial_step(trial, "reading the case", TEMPRA_OUTCOME_INVALID_CASE);
+    apply_settings(trial);
+    if (!test->problem && !test->model && !test->library)
+        trial_end(trial, TEMPRA_OUTCOME_INVALID_CASE,
+                  "the folder has data sets, but neither a model.onnx nor a model.so");
+    if (test->has_data_sets)
+        try_data_sets(trial);
+    else
+        trial_end(trial, TEMPRA_OUTCOME_SKIPPED, "a model without data sets cannot be checked yet");
+}
+
+static tempra_outcome outcome_of_error(const Trial *trial, ErrorKind kind) {
+    switch (kind) {
+    case ERROR_INPUT:
+    case ERROR_USAGE: return trial->blame;
+    case ERROR_UNSUPPORTED: return TEMPRA_OUTCOME_REFUSED;
+    case ERROR_SYSTEM: return TEMPRA_OUTCOME_SYSTEM_ERROR;
+    case ERROR_BUILD: return TEMPRA_OUTCOME_BUILD_ERROR;
+    // A run that returns a status is told apart where it is made, so this is a process that died.
+    case ERROR_RUN: return TEMPRA_OUTCOME_CRASH;
+    case ERROR_NONE:
+    case ERROR_INTERNAL: break;
+    }
+    return TEMPRA_OUTCOME_INTERNAL_ERROR;
+}
+
+void trial_run(Trial *trial) {
+    Errors *errors = arena_errors(trial->arena);
+    trial->result = (tempra_result){.message = ""};
+    if (attempt(errors, try_case, trial))
+        return;
+    trial->result.message = errors->message;
+    if (trial->result.outcome == TEMPRA_OUTCOME_PASSED)
+        trial->result.outcome = outcome_of_error(trial, errors->kind);
+}

@@ -1,0 +1,44 @@
+// A trial is one case on one target. It proceeds in steps, and unwinds at the first failure.
+#ifndef TEMPRA_CHECK_TRIAL_H
+#define TEMPRA_CHECK_TRIAL_H
+
+#include "check/case.h"
+#include "check/compare.h"
+#include "check/platform.h"
+#include "tempra_test.h"
+
+// What the user chose for all cases.
+typedef struct {
+    Tolerance tolerance;       // A field is negative unless it was given.
+    bool evaluate;             // Run the evaluator instead of emitted code.
+    bool shared;               // Run emitted code from a saved library.
+    bool constant_inputs;      // Make every input a constant.
+    const char *output_folder; // Where to keep emitted code, or NULL.
+} TrialOptions;
+
+typedef struct {
+    Arena *arena;
+    const Case *test;
+    const Platform *platform;
+    TrialOptions options; // The case's data.json fills the tolerances that were not given.
+    CompileOptions compile;
+    SessionOptions session;
+    tempra_step_function *on_step;
+    void *step_data;
+    tempra_outcome blame; // What it means if the current step meets bad input.
+    tempra_result result;
+} Trial;
+
+// Sets the result. It does not fail.
+void trial_run(Trial *trial);
+
+void trial_step(Trial *trial, const char *step, tempra_outcome blame);
+_Noreturn void trial_end(Trial *trial, tempra_outcome outcome, const char *message);
+
+// `usual`, with what the user or the case gave in its place.
+Tolerance trial_tolerance(const Trial *trial, Tolerance usual);
+
+// One for each kind of case. They return if it passes.
+void try_data_sets(Trial *trial);
+
+#endif

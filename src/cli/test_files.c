@@ -1,0 +1,98 @@
+// The files that `tempra test` writes: JUnit XML, and failures in the form of expectations.
+#include "cli/test.h"
+
+#include "base/file.h"
+#include "session/process.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void deliver(const Text *text, const char *path) {
+    if (strcmp(path, "-") == 0) {
+        fputs(text_string(text), stdout);
+        return;
+    }
+    make_directories(text->arena, path_directory(text->arena, path), 0777);
+    file_write(text->arena, path, text_string(text), text->length);
+}
+
+// XML 1.0 has no way to write most control characters, or U+FFFE and U+FFFF.
+static void put_xml(Text *xml, const char *text, size_t length) {
+    for (const char *end = text + length; text < end;) {
+        const bool is_excluded =
+            !strncmp(text, "\xef\xbf\xbe", 3) || !strncmp(text, "\xef\xbf\xbf", 3);
+        const size_t visible = is_excluded ? 0 : visible_length((const unsigned char *)text);
+        if (strchr("<>&\"", *text))
+            text_printf(xml, "&#%d;", *text);
+        else if (visible || *text == '\n' || *text == '\t')
+            text_append(xml, text, visible ? visible : 1);
+        else
+            text_printf(xml, "\\x%02x", (unsigned char)*text);
+        text += visible ? visible : 1;
+    }
+}
+
+static void put_attribute(Text *xml, const char *name, const char *value) {
+    text_printf(xml, " %s=\"", name);
+    put_xml(xml, value, strcspn(value, "\n"));
+    text_put(xml, "\"");
+}
+
+static void put_case(Text *xml, const TestRun *run, size_t index) {
+    const Verdict *verdict = &run->verdicts[index];
+    const char *name = run->cases[index]->name, *message = verdict_message(run, index);
+    text_put(xml, "    <testcase");
+    put_attribute(xml, "classname", strrchr(name, '@') + 1);
+    put_attribute(xml, "name", name);
+    text_printf(xml, " time=\"%.3f\"", verdict->seconds);
+    if (verdict->outcome == TEMPRA_OUTCOME_PASSED) {
+        text_put(xml, "/>\n");
+        return;
+    }
+    const char *element = is_failure(verdict->outcome) ? "failure" : "skipped";
+    text_printf(xml, ">\n      <%s", element);
+    put_attribute(xml, "type", tempra_outcome_name(verdict->outcome));
+    put_attribute(xml, "message", message);
+    text_put(xml, ">");
+    if (is_failure(verdict->outcome))
+        message =
+            arena_printf(xml->arena, "%s\nreproduce: %s", message, reproducing_command(run, index));
+    put_xml(xml, message, strlen(message));
+    text_printf(xml, "</%s>\n    </testcase>\n", element);
+}
+
+void write_junit(const TestRun *run, const char *path) {
+    Text xml = {.arena = run->arena};
+    text_printf(&xml,
+                "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
+                "  <testsuite name=\"tempra\" tests=\"%zu\" failures=\"%zu\" errors=\"0\" "
+                "skipped=\"%zu\" time=\"%.3f\">\n",
+                run->passed + run->failed + run->skipped, run->failed, run->skipped,
+                monotonic_seconds() - run->start);
+    for (size_t i = 0; i < run->count; i++)
+        if (run->verdicts[i].finished)
+            put_case(&xml, run, i);
+    text_put(&xml, "  </testsuite>\n</testsuites>\n");
+    deliver(&xml, path);
+}
+
+// The first line, without the case's own path, which would tie the file to one machine.
+static const char *portable_reason(Arena *arena, const char *message, const char *path) {
+    const char *line = arena_string(arena, message, strcspn(message, "\n"));
+    const char *colon = strstr(line, ": ");
+    return colon && strncmp(line, path, strlen(path)) == 0 ? colon + 2 : line;
+}
+
+void write_failures(const TestRun *run, const char *path) {
+    Text text = {.arena = run->arena};
+    for (size_t i = 0; i < run->count; i++) {
+        const Verdict *verdict = &run->verdicts[i];
+        const tempra_case *test = run->cases[i];
+        if (verdict->outcome == TEMPRA_OUTCOME_KNOWN_FAILURE)
+            text_printf(&text, "%s %s\n", test->name, test->known_failure);
+        else if (is_failure(verdict->result.outcome))
+            text_printf(&text, "%s %s: %s\n", test->name, tempra_outcome_name(verdict->outcome),
+                        portable_reason(run->arena, verdict->result.message, test->path));
+    }
+    deliver(&text, path);
+}
