@@ -30,12 +30,41 @@
 #define UNROLL
 #endif
 
+/* gcc unrolls this way after choosing registers well, whereas it chooses them badly for a body
+   that is repeated in the source. */
+#if defined(__clang__)
+#define UNROLL_TWICE _Pragma("clang loop unroll_count(2)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define UNROLL_TWICE _Pragma("GCC unroll 2")
+#else
+#define UNROLL_TWICE
+#endif
+
 #if defined(__clang__)
 #define ROLLED _Pragma("clang loop unroll(disable)")
 #elif defined(__GNUC__) && __GNUC__ >= 8
 #define ROLLED _Pragma("GCC unroll 1")
 #else
 #define ROLLED
+#endif
+
+/* Hides where a pointer came from, so that a hot loop is not addressed through the loops around it.
+ */
+#ifdef __GNUC__
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+#else
+#define OPAQUE(pointer) (void)0
+#endif
+
+/* Comes before a loop that needs every vector register. Otherwise compilers keep an epilogue's
+   constants in registers throughout, and spill the loop's sums instead. */
+#if defined(__GNUC__) && defined(__x86_64__)
+#define FREE_REGISTERS                                                                             \
+    __asm__ volatile("" ::                                                                         \
+                         : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
+                           "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
+#else
+#define FREE_REGISTERS (void)0
 #endif
 
 /* Into the second-level cache. The address need not be valid. */

@@ -22,31 +22,39 @@ typedef struct {
     int format;
     ptrdiff_t weight_step;
     int tile_rows, tile_vectors;
-    int last_rows;    /* rows % tile_rows, or -1 if the run decides. */
+    int by_lines;     /* Tiles stay within a line of pixels, which makes them cheaper to set up. */
+    int last_rows;    /* Those after the last whole tile, of all or of a line; -1 if not fixed. */
     int last_vectors; /* Enough for the columns after the last whole panel; 0 if there are none. */
-    ptrdiff_t block_rows; /* Rows that stay in cache while the panels go by. */
-    int prefetch_bytes;   /* How much of the next panel to fetch for each row of this one. */
-    int unrolled;         /* As for finish_tile(). */
+    ptrdiff_t block_tiles; /* Tiles whose inputs stay in cache while the panels go by. */
+    int prefetch_bytes;    /* How much of the next panel to fetch for each row of this one. */
+    int unrolled;          /* As for finish_tile(). */
     int part, parts, split_columns;
 } Product;
 
 /* Where a tile is in its weights, and how far it has fetched ahead. */
 typedef struct {
-    ptrdiff_t weights;
+    const char *weights;
     uintptr_t ahead;
 } Cursor;
 
-INLINE ptrdiff_t total_depth(const Product *p) {
-    const Geometry *g = &p->geometry;
-    return p->convolves ? g->z.taps * g->y.taps * g->x.taps * p->depth : p->depth;
+INLINE ptrdiff_t weight_size(const Product *p) {
+    return p->format == WEIGHTS_FLOAT16 || p->format == WEIGHTS_BFLOAT16 ? 2 : 4;
 }
 
-INLINE vfloat load_weights(const Product *p, ptrdiff_t at, ptrdiff_t lanes) {
+/* The bytes from the first weight to the panel that starts at `column`. */
+INLINE ptrdiff_t panel_offset(const Product *p, ptrdiff_t column) {
+    const Geometry *g = &p->geometry;
+    const ptrdiff_t depth = p->convolves ? g->z.taps * g->y.taps * g->x.taps * p->depth : p->depth;
+    return column * (p->format == WEIGHTS_UNPACKED ? 1 : depth) * weight_size(p);
+}
+
+INLINE vfloat load_weights(const Product *p, const void *weights, ptrdiff_t at, ptrdiff_t width) {
     if (p->format == WEIGHTS_FLOAT16)
-        return vload_float16((const uint16_t *)p->w + at);
+        return vload_float16((const uint16_t *)weights + at);
     if (p->format == WEIGHTS_BFLOAT16)
-        return vload_bfloat16((const uint16_t *)p->w + at);
-    return vload_part((const float *)p->w + at, p->format == WEIGHTS_UNPACKED ? (int)lanes : LANES);
+        return vload_bfloat16((const uint16_t *)weights + at);
+    return vload_part((const float *)weights + at,
+                      p->format == WEIGHTS_UNPACKED ? (int)(width - at) : LANES);
 }
 
 INLINE void multiply_once(const Product *p, vfloat *sums, const float *const *inputs, ptrdiff_t k,
@@ -54,7 +62,7 @@ INLINE void multiply_once(const Product *p, vfloat *sums, const float *const *in
     vfloat weights[8];
     UNROLL
     for (ptrdiff_t v = 0; v < vectors; v++)
-        weights[v] = load_weights(p, cursor->weights + v * LANES, width - v * LANES);
+        weights[v] = load_weights(p, cursor->weights, v * LANES, width);
     UNROLL
     for (int r = 0; r < rows; r++) {
         const vfloat input = vsplat(inputs[r][k]);
@@ -63,11 +71,8 @@ INLINE void multiply_once(const Product *p, vfloat *sums, const float *const *in
             sums[r * vectors + v] = vfma(input, weights[v], sums[r * vectors + v]);
     }
     cursor->weights +=
-        p->format == WEIGHTS_UNPACKED ? p->weight_step : (ptrdiff_t)p->tile_vectors * LANES;
-    if (p->prefetch_bytes) {
-        PREFETCH(cursor->ahead);
-        cursor->ahead += (uintptr_t)p->prefetch_bytes;
-    }
+        weight_size(p) *
+        (p->format == WEIGHTS_UNPACKED ? p->weight_step : (ptrdiff_t)p->tile_vectors * LANES);
 }
 
 /* A small tile keeps several sets of sums, since eight multiply-adds can be under way at once. */
@@ -78,47 +83,68 @@ INLINE int sets_of_sums(int rows, int vectors) {
 INLINE void multiply_rows(const Product *p, vfloat *sums, const float *const *inputs,
                           Cursor *cursor, int rows, int vectors, ptrdiff_t width) {
     const int sets = sets_of_sums(rows, vectors);
-    ptrdiff_t k = 0;
-    ROLLED
-    for (; k + sets <= p->depth; k += sets) {
+    OPAQUE(cursor->weights);
+    OPAQUE(cursor->ahead);
+    UNROLL_TWICE
+    for (ptrdiff_t k = 0; k <= p->depth - sets; k += sets) {
         UNROLL
-        for (ptrdiff_t s = 0; s < sets; s++)
+        for (ptrdiff_t s = 0; s < sets; s++) {
+            if (p->prefetch_bytes)
+                PREFETCH(cursor->ahead);
+            cursor->ahead += (uintptr_t)p->prefetch_bytes;
             multiply_once(p, sums + s * rows * vectors, inputs, k + s, cursor, rows, vectors,
                           width);
+        }
     }
-    for (; sets > 1 && k < p->depth; k++)
-        multiply_once(p, sums, inputs, k, cursor, rows, vectors, width);
+    ROLLED
+    for (ptrdiff_t rest = p->depth - p->depth % sets; rest < p->depth; rest++)
+        multiply_once(p, sums, inputs, rest, cursor, rows, vectors, width);
+}
+
+/* Where the taps of an output pixel start, as positions and as an offset into x. */
+typedef struct {
+    ptrdiff_t z, y, x, offset;
+} Corner;
+
+INLINE Corner corner_of(const Geometry *g, size_t pixel) {
+    const size_t line = pixel / (size_t)g->x.count, plane = line / (size_t)g->y.count;
+    Corner corner = {first_tap(&g->z, (ptrdiff_t)(plane % (size_t)g->z.count)),
+                     first_tap(&g->y, (ptrdiff_t)(line % (size_t)g->y.count)),
+                     first_tap(&g->x, (ptrdiff_t)(pixel % (size_t)g->x.count)),
+                     (ptrdiff_t)(plane / (size_t)g->z.count) * g->image_step};
+    corner.offset += corner.z * g->z.step + corner.y * g->y.step + corner.x * g->x.step;
+    return corner;
 }
 
 INLINE void multiply_taps(const Product *p, vfloat *sums, ptrdiff_t row, Cursor *cursor, int rows,
                           int vectors, ptrdiff_t width) {
     const Geometry *g = &p->geometry;
-    ptrdiff_t corner[8], z[8], y[8], x[8];
+    Corner corners[8];
     UNROLL
     for (int r = 0; r < rows; r++) {
-        const size_t pixel = (size_t)(row + r), line = pixel / (size_t)g->x.count,
-                     plane = line / (size_t)g->y.count;
-        x[r] = first_tap(&g->x, (ptrdiff_t)(pixel % (size_t)g->x.count));
-        y[r] = first_tap(&g->y, (ptrdiff_t)(line % (size_t)g->y.count));
-        z[r] = first_tap(&g->z, (ptrdiff_t)(plane % (size_t)g->z.count));
-        corner[r] = (ptrdiff_t)(plane / (size_t)g->z.count) * g->image_step + z[r] * g->z.step +
-                    y[r] * g->y.step + x[r] * g->x.step;
+        corners[r] = corner_of(g, (size_t)(p->by_lines ? row : row + r));
+        corners[r].x += p->by_lines ? r * g->x.stride : 0;
+        corners[r].offset += p->by_lines ? r * g->x.stride * g->x.step : 0;
     }
     for (ptrdiff_t dz = 0; dz < g->z.taps * g->z.dilation; dz += g->z.dilation) {
         ROLLED
         for (ptrdiff_t dy = 0; dy < g->y.taps * g->y.dilation; dy += g->y.dilation) {
             ROLLED
             for (ptrdiff_t dx = 0; dx < g->x.taps * g->x.dilation; dx += g->x.dilation) {
+                const ptrdiff_t tap = dz * g->z.step + dy * g->y.step + dx * g->x.step;
                 const float *inputs[8];
                 UNROLL
                 for (int r = 0; r < rows; r++) {
+                    const Corner *c = &corners[r];
+                    if (r && p->by_lines && !p->zeros) {
+                        inputs[r] = inputs[r - 1] + g->x.stride * g->x.step;
+                        continue;
+                    }
                     const int inside =
-                        !p->zeros || (is_inside(&g->z, z[r] + dz) & is_inside(&g->y, y[r] + dy) &
-                                      is_inside(&g->x, x[r] + dx));
-                    inputs[r] =
-                        inside
-                            ? p->x + (corner[r] + dz * g->z.step + dy * g->y.step + dx * g->x.step)
-                            : p->zeros;
+                        !p->zeros || (is_inside(&g->z, c->z + dz) & is_inside(&g->y, c->y + dy) &
+                                      is_inside(&g->x, c->x + dx));
+                    inputs[r] = inside ? p->x + (c->offset + tap) : p->zeros;
+                    OPAQUE(inputs[r]);
                 }
                 multiply_rows(p, sums, inputs, cursor, rows, vectors, width);
             }
@@ -130,18 +156,20 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
                          int rows, ptrdiff_t column, int vectors, ptrdiff_t width,
                          uintptr_t *ahead) {
     const int count = rows * vectors, sets = sets_of_sums(rows, vectors);
-    Cursor cursor = {p->format == WEIGHTS_UNPACKED ? column : column * total_depth(p), *ahead};
+    Cursor cursor = {(const char *)p->w + panel_offset(p, column), *ahead};
     vfloat sums[32];
+    FREE_REGISTERS;
     UNROLL
     for (int i = 0; i < sets * count; i++)
         sums[i] = vsplat(0);
     if (p->convolves) {
         multiply_taps(p, sums, row, &cursor, rows, vectors, width);
     } else {
-        const float *inputs[8];
+        const float *first = p->x + row * p->row_step, *inputs[8];
+        OPAQUE(first);
         UNROLL
         for (int r = 0; r < rows; r++)
-            inputs[r] = p->x + (row + r) * p->row_step;
+            inputs[r] = first + r * p->row_step;
         multiply_rows(p, sums, inputs, &cursor, rows, vectors, width);
     }
     UNROLL
@@ -151,41 +179,56 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
     finish_tile(finish, context, p->unrolled, sums, row, rows, column, vectors, width);
 }
 
-INLINE void product_panel(const Product *p, Finish *finish, const void *context, ptrdiff_t row,
+/* The rows that tiles may not cross the end of. */
+INLINE ptrdiff_t rows_in_run(const Product *p) {
+    return p->by_lines ? p->geometry.x.count : p->rows;
+}
+
+INLINE ptrdiff_t tiles_in_run(const Product *p) {
+    return (rows_in_run(p) + p->tile_rows - 1) / p->tile_rows;
+}
+
+/* The tiles numbered from `tile` up to `end`, in one panel. */
+INLINE void product_panel(const Product *p, Finish *finish, const void *context, ptrdiff_t tile,
                           ptrdiff_t end, ptrdiff_t column, int vectors, ptrdiff_t width) {
-    const ptrdiff_t next = (column + (ptrdiff_t)p->tile_vectors * LANES) * total_depth(p);
-    uintptr_t ahead = (uintptr_t)p->w + (uintptr_t)next * (p->format == WEIGHTS_FLOAT32 ? 4 : 2);
+    uintptr_t ahead =
+        (uintptr_t)p->w + (uintptr_t)panel_offset(p, column + (ptrdiff_t)p->tile_vectors * LANES);
     ROLLED
-    for (; row + p->tile_rows <= end; row += p->tile_rows)
-        product_tile(p, finish, context, row, p->tile_rows, column, vectors, width, &ahead);
-    if (p->last_rows > 0 && row < end)
-        product_tile(p, finish, context, row, p->last_rows, column, vectors, width, &ahead);
-    if (p->last_rows < 0) {
-        ROLLED
-        for (; p->tile_rows > 2 && row + 2 <= end; row += 2)
-            product_tile(p, finish, context, row, 2, column, vectors, width, &ahead);
-        if (row < end)
-            product_tile(p, finish, context, row, 1, column, vectors, width, &ahead);
+    for (; tile < end; tile++) {
+        const ptrdiff_t run = p->by_lines ? (ptrdiff_t)((size_t)tile / (size_t)tiles_in_run(p)) : 0;
+        const ptrdiff_t run_end = (run + 1) * rows_in_run(p);
+        ptrdiff_t row = run * rows_in_run(p) + (tile - run * tiles_in_run(p)) * p->tile_rows;
+        if (!p->last_rows || row + p->tile_rows <= run_end) {
+            product_tile(p, finish, context, row, p->tile_rows, column, vectors, width, &ahead);
+        } else if (p->last_rows > 0) {
+            product_tile(p, finish, context, row, p->last_rows, column, vectors, width, &ahead);
+        } else {
+            for (; p->tile_rows > 2 && row + 2 <= run_end; row += 2)
+                product_tile(p, finish, context, row, 2, column, vectors, width, &ahead);
+            if (row < run_end)
+                product_tile(p, finish, context, row, 1, column, vectors, width, &ahead);
+        }
     }
 }
 
 /* Computes one part of the result. Tiles lie where they do whatever the number of parts. */
 INLINE void product(const Product *p, Finish *finish, const void *context) {
     const ptrdiff_t panel = (ptrdiff_t)p->tile_vectors * LANES;
+    const ptrdiff_t tiles = p->rows ? p->rows / rows_in_run(p) * tiles_in_run(p) : 0;
     const int row_parts = p->split_columns ? 1 : p->parts,
               row_part = p->split_columns ? 0 : p->part;
     const int column_parts = p->parts / row_parts, column_part = p->part - row_part;
-    const ptrdiff_t last_row = part_start(p->rows, p->tile_rows, row_part + 1, row_parts);
+    const ptrdiff_t last_tile = part_start(tiles, 1, row_part + 1, row_parts);
     const ptrdiff_t last_column = part_start(p->columns, panel, column_part + 1, column_parts);
-    for (ptrdiff_t row = part_start(p->rows, p->tile_rows, row_part, row_parts); row < last_row;
-         row += p->block_rows) {
-        const ptrdiff_t end = smaller(row + p->block_rows, last_row);
+    for (ptrdiff_t tile = part_start(tiles, 1, row_part, row_parts); tile < last_tile;
+         tile += p->block_tiles) {
+        const ptrdiff_t end = smaller(tile + p->block_tiles, last_tile);
         ptrdiff_t column = part_start(p->columns, panel, column_part, column_parts);
         ROLLED
         for (; column + panel <= last_column; column += panel)
-            product_panel(p, finish, context, row, end, column, p->tile_vectors, panel);
+            product_panel(p, finish, context, tile, end, column, p->tile_vectors, panel);
         if (p->last_vectors && column < last_column)
-            product_panel(p, finish, context, row, end, column, p->last_vectors,
+            product_panel(p, finish, context, tile, end, column, p->last_vectors,
                           p->columns % panel);
     }
 }

@@ -5,7 +5,7 @@
 #include "schedule/access.h"
 #include "target/tile.h"
 
-enum { CACHE_LINE = 64, TYPICAL_SIZE = 240, LONGEST_UNROLLED_EPILOGUE = 8 };
+enum { CACHE_LINE = 64, TYPICAL_SIZE = 240, LONGEST_UNROLLED_EPILOGUE = 8, PIXEL_SETUP_COST = 24 };
 
 typedef struct {
     KernelFunction *function;
@@ -16,6 +16,10 @@ typedef struct {
     Writer *code;
     int batch_axes; // Those that loops here walk. The rest, but for the last, make the rows.
     int groups;
+    // For a product.
+    Size run;           // The rows that tiles divide: all, or one line of pixels.
+    Size depth;         // Of the innermost loop.
+    int64_t row_floats; // The elements of input that a row adds to the cache.
 } Anchored;
 
 static Access operand_access(const Anchored *a, int operand) {
@@ -217,8 +221,8 @@ static bool is_pointwise(const Anchored *a, Size *row_step) {
     return access_collapses(operand_access(a, 0), x->shape, 0, rank_of(x) - 1, row_step);
 }
 
-// Returns the elements of input that a row adds to the cache.
-static int64_t write_convolution(const Anchored *a, Size depth) {
+static void write_convolution(Anchored *a) {
+    Size depth = a->depth;
     const int last = rank_of(a->anchor) - 3;
     const Window across = a->anchor->windows[last];
     bool bordered = false;
@@ -237,19 +241,29 @@ static int64_t write_convolution(const Anchored *a, Size depth) {
          bordered ? " .zeros = zeros," : "");
     a->function->zeros = bordered ? depth.constant : 0;
     write_geometry(a, merged);
-    return reach;
+    a->row_floats = reach;
+    // A tile that crosses lines needs the position of each of its pixels worked out.
+    const Target *target = a->function->target;
+    const Size width = dim_of(a->anchor, -2);
+    const int vectors = a->anchor->as.panel / target->lanes;
+    const double steps = (double)typical(dim_of(a->anchor->inputs[1], -2));
+    const double in_lines = tile_cost_per_row(target, vectors, typical(width)) * steps;
+    if (in_lines < tile_cost_per_row(target, vectors, typical(a->run)) * steps + PIXEL_SETUP_COST) {
+        line(a->code, ".by_lines = 1,");
+        a->run = width;
+    }
 }
 
 // A block of rows stays in the second-level cache while every panel of weights goes by once. If
 // all the weights fit there instead, blocks are short, and results are written in order.
-static void write_tiling(const Anchored *a, Size rows, Size columns, int64_t row_floats,
-                         bool split) {
+static void write_tiling(const Anchored *a, Size rows, Size columns, bool split) {
+    const int64_t row_floats = a->row_floats;
     const Target *target = a->function->target;
     const Value w = a->anchor->inputs[1];
     const int panel = a->anchor->as.panel
                           ? a->anchor->as.panel
                           : tile_vectors(target, typical(rows), typical(columns)) * target->lanes;
-    const int vectors = panel / target->lanes, height = tile_rows(target, vectors, typical(rows));
+    const int vectors = panel / target->lanes, height = tile_rows(target, vectors, typical(a->run));
     const int64_t item_bytes = (int64_t)type_bytes(w->type),
                   tiles = ceil_div(typical(rows), height);
     const int64_t weight_bytes = typical(dim_of(w, -2)) * typical(columns) * item_bytes;
@@ -265,11 +279,11 @@ static void write_tiling(const Anchored *a, Size rows, Size columns, int64_t row
     line(a->code, ".format = WEIGHTS_%s, .tile_rows = %d, .tile_vectors = %d,", format, height,
          vectors);
     line(a->code, ".last_rows = %d, .last_vectors = %d,",
-         size_is_fixed(rows) ? (int)(rows.constant % height)
-         : height > 1        ? -1
-                             : 0,
+         size_is_fixed(a->run) ? (int)(a->run.constant % height)
+         : height > 1          ? -1
+                               : 0,
          size_is_fixed(columns) ? (int)ceil_div(columns.constant % panel, target->lanes) : vectors);
-    line(a->code, ".block_rows = %s, .prefetch_bytes = %d,", c_integer(a->arena, block * height),
+    line(a->code, ".block_tiles = %s, .prefetch_bytes = %d,", c_integer(a->arena, block),
          resident || pace > CACHE_LINE || !a->anchor->as.panel ? 0 : (int)pace);
     // Each thread should read as little as it can of the larger operand.
     if (split && weight_bytes > typical(rows) * row_floats * 4 &&
@@ -311,16 +325,18 @@ static void write_product(Anchored *a) {
     else
         line(a->code, ".x = %s, .w = %s,", batch_pointer(a, 0), batch_pointer(a, 1));
     line(a->code, ".rows = %s, .columns = %s,", c_size(a->sizes, rows), c_size(a->sizes, columns));
-    int64_t row_floats = typical(depth);
+    a->run = rows;
+    a->depth = depth;
+    a->row_floats = typical(depth);
     if (anchor->primitive == PRIM_MATMUL || is_pointwise(a, &row_step))
         line(a->code, ".depth = %s, .row_step = %s,", c_size(a->sizes, depth),
              c_size(a->sizes, row_step));
     else
-        row_floats = write_convolution(a, depth);
+        write_convolution(a);
     if (!anchor->as.panel)
         line(a->code, ".weight_step = %s,",
              c_size(a->sizes, operand_access(a, 1).strides[last - 1]));
-    write_tiling(a, rows, columns, row_floats, split);
+    write_tiling(a, rows, columns, split);
     line(a->code, "};");
     line(a->code, "product(&p, @_finish, &context);");
     close_loops(a);
@@ -378,8 +394,13 @@ static void write_pack(Anchored *a) {
 
 void write_anchor_kernel(KernelFunction *function) {
     const Value anchor = function->kernel->anchor;
-    Anchored a = {function,         function->kernel, anchor, function->sizes.arena,
-                  &function->sizes, &function->code,  0,      1};
+    Anchored a = {.function = function,
+                  .kernel = function->kernel,
+                  .anchor = anchor,
+                  .arena = function->sizes.arena,
+                  .sizes = &function->sizes,
+                  .code = &function->code,
+                  .groups = 1};
     if (anchor->primitive == PRIM_PACK)
         write_pack(&a);
     else if (anchor->primitive == PRIM_WINDOW || is_depthwise(anchor))

@@ -16,7 +16,9 @@ static int rows_that_fit(const Target *target, int vectors) {
 static double tile_cost(int64_t rows, int64_t vectors) {
     if (!rows || !vectors)
         return 0;
-    return (double)max_int(rows * vectors, rows + vectors) + 0.25 * (double)vectors + 0.5;
+    // Five to seven sums cannot hide the latency. Fewer are kept in several sets.
+    const int64_t sums = rows * vectors > 4 ? max_int(rows * vectors, 9) : rows * vectors;
+    return (double)max_int(sums, rows + vectors) + 0.25 * (double)vectors + 0.5;
 }
 
 static double panel_cost(int64_t rows, int height, int64_t vectors) {
@@ -30,6 +32,10 @@ int tile_rows(const Target *target, int vectors, int64_t rows) {
         if (panel_cost(rows, height, vectors) < panel_cost(rows, best, vectors))
             best = height;
     return (int)min_int(best, max_int(rows, 1));
+}
+
+double tile_cost_per_row(const Target *target, int vectors, int64_t rows) {
+    return panel_cost(rows, tile_rows(target, vectors, rows), vectors) / (double)max_int(rows, 1);
 }
 
 int tile_vectors(const Target *target, int64_t rows, int64_t columns) {

@@ -10,4 +10,7 @@ int tile_vectors(const Target *target, int64_t rows, int64_t columns);
 // How many rows a tile of that width should have.
 int tile_rows(const Target *target, int vectors, int64_t rows);
 
+// What one step along the inner dimension then costs for each row, in half cycles.
+double tile_cost_per_row(const Target *target, int vectors, int64_t rows);
+
 #endif
