@@ -21,6 +21,12 @@ void graph_end(Builder *b, const Value *results, int count) {
     b->graph = (Graph *)b->graph->parent;
 }
 
+void graph_resume(Builder *b, Graph *graph) {
+    ASSERT(b->errors, graph->parent == b->graph);
+    graph->closed = false;
+    b->graph = graph;
+}
+
 void graph_abandon(Builder *b, const Graph *graph) {
     while (!graph->closed)
         graph_end(b, NULL, 0);
@@ -149,6 +155,12 @@ static void find_inner(void *data, const Atom *atom) {
     size_visit(atom->b, find_inner, data);
 }
 
+bool loop_decides(const Loop *loop, Size size) {
+    InnerSearch search = {size_as_atom(loop->iteration)->id, false};
+    size_visit(size, find_inner, &search);
+    return search.mentions_inner;
+}
+
 Value loop_end(Builder *b, Loop *loop, const Value *next, const Value *stacked, int stacked_count) {
     const int count = loop->carried_count + stacked_count;
     Value *results = NEW_ARRAY(b->arena, Value, count);
@@ -165,9 +177,7 @@ Value loop_end(Builder *b, Loop *loop, const Value *next, const Value *stacked, 
         dims[0] = loop->conditional ? symbols.items[LOOP_COMPLETED] : loop->trips;
         for (int i = 0; i < rank_of(stacked[k]); i++) {
             dims[i + 1] = dim_of(stacked[k], i);
-            InnerSearch search = {size_as_atom(loop->iteration)->id, false};
-            size_visit(dims[i + 1], find_inner, &search);
-            if (search.mentions_inner) {
+            if (loop_decides(loop, dims[i + 1])) {
                 dims[i + 1] = size_found(b->module->sizes, 0, NULL);
                 PUSH(b->arena, &symbols, dims[i + 1]);
             }

@@ -200,6 +200,9 @@ static Size bind_symbol(Builder *b, Value scalar, int64_t lowest, const Size *bo
     Size contents[MAX_SYMBOLIC_ITEMS];
     if (value_contents(scalar, contents))
         return contents[0];
+    Tensor known;
+    if (value_constant(b, scalar, &known))
+        return fixed(tensor_integer(&known, 0));
     const Size key[] = {fixed(scalar->id), fixed(lowest), bound ? *bound : fixed(-1)};
     Value node = table_find(&b->existing, key, sizeof key);
     if (!node || node->graph->closed) {

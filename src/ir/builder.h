@@ -126,6 +126,8 @@ Value build_scatter(Builder *b, MapOp op, Value data, Value indices, Value updat
 
 Graph *graph_begin(Builder *b);
 void graph_end(Builder *b, const Value *results, int count);
+// Opens a subgraph of the current graph again, to add to it.
+void graph_resume(Builder *b, Graph *graph);
 // Drops `graph` and whatever was begun within it, as after a failure.
 void graph_abandon(Builder *b, const Graph *graph);
 
@@ -149,6 +151,8 @@ typedef struct {
 } Loop;
 
 void loop_begin(Builder *b, Loop *loop);
+// True if the size mentions a symbol that was made for the loop or within it.
+bool loop_decides(const Loop *loop, Size size);
 // The outputs are the last carried values, and then each stacked value with a new first axis,
 // indexed by `iteration`. A stacked value must have the same shape on every trip.
 Value loop_end(Builder *b, Loop *loop, const Value *next, const Value *stacked, int stacked_count);

@@ -69,7 +69,7 @@ typedef struct {
 } Origin;
 
 // A function that PRIM_CALL runs. It gets its operands and then its outputs as dense tensors, and
-// the node's sizes as `parameters`. It must write every element of every output, and returns a
+// the node's sizes as `parameters`. It must write every element that is read later, and returns a
 // status of kernels/status.h.
 typedef int CalleeFunction(void *const *tensors, const int64_t *parameters);
 typedef struct {

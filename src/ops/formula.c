@@ -15,6 +15,14 @@ Value extreme_position(Op *op, MapOp extreme, Value x, uint32_t axes, bool last)
                         choose(op, found, positions_within(op, x->shape, axes), nowhere), axes);
 }
 
+Value checked_lengths(Op *op, Value lengths, Size most) {
+    lengths = cast(op, lengths, TYPE_I64);
+    const Value not_negative = at_most(op, scalar_like(op, lengths, 0), lengths);
+    build_check(op->b, both(op, not_negative, at_most(op, lengths, size_like(op, lengths, most))),
+                STATUS_VALUE, "a sequence length is negative, or longer than the input");
+    return lengths;
+}
+
 Value drop_axes(Op *op, Value x, uint32_t axes) {
     Size dims[MAX_RANK];
     int rank = 0;
@@ -48,6 +56,11 @@ Value replace_axes(Op *op, Value x, int first, int end, Shape shape) {
     for (int i = end; i < rank_of(x); i++)
         dims[rank++] = dim_of(x, i);
     return build_reshape(op->b, x, (Shape){rank, dims});
+}
+
+Value pick_along(Op *op, Value x, int axis, Size position) {
+    return drop_axes(op, build_slice_axis(op->b, x, axis, position, fixed(1), fixed(1)),
+                     1U << axis);
 }
 
 Value reverse_axis(Op *op, Value x, int axis) {

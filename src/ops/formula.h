@@ -109,6 +109,11 @@ Value extreme_position(Op *op, MapOp extreme, Value x, uint32_t axes, bool last)
 Value softmax_over(Op *op, Value x, uint32_t axes);
 Value log_softmax_over(Op *op, Value x, uint32_t axes);
 
+// The row-major positions of the elements that are not zero, as a list of int64.
+Value nonzero_positions(Op *op, Value x);
+// The lengths of sequences as int64. One outside [0, most] ends the run.
+Value checked_lengths(Op *op, Value lengths, Size most);
+
 typedef struct {
     Value mean, variance, inverse_deviation;
     Value result; // (x - mean) / sqrt(variance + epsilon)
@@ -126,6 +131,8 @@ Value drop_axes(Op *op, Value x, uint32_t axes);
 Value insert_axes(Op *op, Value x, uint32_t axes);
 // Respells the axes in [first, end) as `shape`, which must hold as many elements.
 Value replace_axes(Op *op, Value x, int first, int end, Shape shape);
+// The elements at one position, which must lie within the axis. The axis goes away.
+Value pick_along(Op *op, Value x, int axis, Size position);
 Value reverse_axis(Op *op, Value x, int axis);
 // Swaps the last two axes.
 Value transposed(Op *op, Value x);

@@ -150,6 +150,7 @@ static void lower_node(void *data) {
     if (++step->lowering->node_count > MAX_NODES || node->input_count > MANY ||
         node->output_count > MANY)
         fail(b->errors, ERROR_UNSUPPORTED, "the model is past the limit of %d nodes", MAX_NODES);
+    step->lowering->guesses.progress++;
     const Definition found = catalog_find(&step->lowering->catalog, step->scope->function, node);
     Item *inputs = NEW_ARRAY(b->arena, Item, node->input_count);
     for (size_t i = 0; i < node->input_count; i++)
@@ -224,6 +225,7 @@ const Item *lower_subgraph(Op *op, const char *name, const Item *inputs, int inp
 
 typedef struct {
     Lowering lowering;
+    Arena *arena;
     const Bindings *bindings;
 } Job;
 
@@ -231,7 +233,12 @@ static void lower_main_graph(void *data) {
     Job *job = data;
     Lowering *lowering = &job->lowering;
     const OnnxModel *model = lowering->catalog.model;
-    Arena *scratch = arena_child(lowering->b->arena);
+    *lowering = (Lowering){.b = builder_new(job->arena),
+                           .catalog = lowering->catalog,
+                           .needs = lowering->needs,
+                           .guesses = lowering->guesses};
+    *lowering->needs = (InputNeeds){0};
+    Arena *scratch = arena_child(job->arena);
     require_supported(scratch, model);
     Scope scope = {.items = {.arena = scratch}};
     define_initializers(lowering->b, &scope, &model->graph);
@@ -245,11 +252,11 @@ static void lower_main_graph(void *data) {
 
 static Module *lower(Arena *arena, const OnnxModel *model, const Bindings *bindings,
                      InputNeeds *needs, bool may_ask) {
-    *needs = (InputNeeds){0};
-    Job job = {{.b = builder_new(arena), .catalog = catalog_new(arena, model), .needs = needs},
+    Job job = {{.catalog = catalog_new(arena, model), .needs = needs, .guesses.arms.arena = arena},
+               arena,
                bindings};
     Errors *errors = arena_errors(arena);
-    if (attempt(errors, lower_main_graph, &job))
+    if (attempt_with_guesses(errors, &job.lowering.guesses, lower_main_graph, &job))
         return job.lowering.b->module;
     if (may_ask && job.lowering.asked)
         return NULL;

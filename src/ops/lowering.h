@@ -33,6 +33,13 @@ struct Scope {
     const Table *arguments;       // That call's attributes.
 };
 
+typedef struct {
+    Table arms;         // By node: which arm of an If to keep. It outlives a failed attempt.
+    VECTOR(int *) made; // Those consulted so far.
+    int64_t progress;   // Nodes lowered so far.
+    int retries;
+} Guesses;
+
 typedef struct Lowering {
     Builder *b;
     Catalog catalog;
@@ -41,7 +48,15 @@ typedef struct Lowering {
     int depth;
     int64_t node_count;
     VECTOR(Size) assumed; // Sizes that were taken not to be 1.
+    Guesses guesses;
 } Lowering;
+
+// The arm of the If to keep, for now.
+int guess_arm(Op *op);
+// As attempt(), but while the body finds the model invalid, it is run again with other guesses.
+bool attempt_with_guesses(Errors *errors, Guesses *guesses, void (*body)(void *data), void *data);
+// Asks for --const if the value follows from inputs that are each one integer or bool.
+void ask_if_flags_decide(Op *op, Value value, const char *what);
 
 void scope_define(Scope *scope, const char *name, Item item);
 

@@ -104,6 +104,23 @@ int64_t need_fixed(Op *op, Size size, const char *what) {
     ask(op, &trace, what);
 }
 
+void ask_if_flags_decide(Op *op, Value value, const char *what) {
+    Trace trace = trace_new(op->b);
+    trace.nodes[value->id] = true;
+    for (const Graph *graph = op->b->graph; graph; graph = graph->parent)
+        trace_graph(&trace, graph);
+    const Graph *main_graph = op->b->module->graph;
+    bool flags = !trace.varies;
+    for (size_t i = 0; i < main_graph->parameters.count; i++) {
+        const Value given = main_graph->parameters.items[i];
+        if (trace.nodes[given->id])
+            flags &= !type_is_float(given->type) && size_is(shape_count(given->shape), 1);
+    }
+    if (flags)
+        ask(op, &trace, what);
+    arena_free(trace.scratch);
+}
+
 void assume_not_one(Op *op, Size size, const char *what) {
     if (size_lowest(size) > 1)
         return;
