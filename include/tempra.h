@@ -61,6 +61,7 @@ enum {
     TEMPRA_INT16 = 5,
     TEMPRA_INT32 = 6,
     TEMPRA_INT64 = 7,
+    TEMPRA_STRING = 8, /* Each element is a tempra_string. */
     TEMPRA_BOOL = 9,
     TEMPRA_FLOAT16 = 10,
     TEMPRA_FLOAT64 = 11,
@@ -79,11 +80,24 @@ enum {
     TEMPRA_INT2 = 26
 };
 
+/* Bytes, usually UTF-8. They have no terminator, and may hold NULs. */
+typedef struct {
+    const char *data;
+    size_t length;
+} tempra_string;
+
+/* A container is a tempra_tensor of rank 1 whose elements are tempra_tensors without names. */
+enum {
+    TEMPRA_SEQUENCE = 256, /* Any number of tensors of one element type. */
+    TEMPRA_OPTIONAL = 257, /* None or one. An input may also be the bare value, or be left out. */
+    TEMPRA_MAP = 258       /* Two, of rank 1: the keys (int64 or strings), then the values. */
+};
+
 /* As NumPy spells it: "float32". A number that is no type gives "undefined" and 0. */
 TEMPRA_API const char *tempra_type_name(int32_t type);
 TEMPRA_API size_t tempra_type_bytes(int32_t type);
 
-/* A view of dense, row-major data, which may have any alignment. */
+/* A view of dense, row-major data, which may have any alignment if it holds numbers. */
 typedef struct {
     const char *name; /* An input may have NULL, and is then matched by position. */
     int32_t type;
@@ -144,6 +158,14 @@ TEMPRA_API tempra_error *tempra_model_from_bytes(const void *data, size_t bytes,
                                                  tempra_model **model);
 TEMPRA_API void tempra_model_free(tempra_model *model);
 
+/* As tempra_tensors_read(), for files that hold the model's inputs. A SequenceProto, OptionalProto
+   or MapProto can be read only this way, since it takes the input's type to tell them apart.
+   `names` may be NULL or hold NULLs, and is matched as by tempra_session_run(). */
+TEMPRA_API tempra_error *tempra_model_read_inputs(const tempra_model *model,
+                                                  const char *const *paths,
+                                                  const char *const *names, size_t count,
+                                                  tempra_tensors **tensors);
+
 /* Writes NAME.c, NAME.h, any weights file and, with --shared, NAME.so. Unless `paths` is NULL, it
    receives their paths, one to a line. */
 TEMPRA_API tempra_error *tempra_compile(const tempra_model *model, const tempra_options *options,
@@ -199,13 +221,17 @@ TEMPRA_API tempra_error *tempra_session_new(const tempra_model *model,
                                             tempra_session **session);
 TEMPRA_API void tempra_session_free(tempra_session *session);
 
-typedef struct {
+typedef struct tempra_value_info {
     const char *name;
     int32_t type;
-    int32_t rank;
+    int32_t rank;                 /* -1 if it is not known. */
     const int64_t *dims;          /* -1 unless fixed. */
     const char *const *dim_names; /* "3", "batch", "2*batch" or, if the data decides, "?". */
-    int data_dependent;           /* An output whose shape is known only after the run. */
+    int data_dependent;           /* An output whose size is known only after the run. */
+    /* What a container holds, and a map's keys. Otherwise NULL. */
+    const struct tempra_value_info *item, *keys;
+    /* For a ZipMap's [rows, classes] tensor, the key of each column. Otherwise NULL. */
+    const tempra_tensor *labels;
 } tempra_value_info;
 
 typedef struct {
@@ -231,7 +257,7 @@ TEMPRA_API tempra_error *tempra_session_run(const tempra_session *session,
                                             const tempra_tensor *inputs, size_t input_count,
                                             tempra_tensors **outputs);
 /* The outputs' shapes and sizes for these inputs, without running and without data. This and the
-   next function refuse a model that has a data-dependent output. */
+   next function refuse a model that has a data-dependent output, as strings and containers are. */
 TEMPRA_API tempra_error *tempra_session_measure(const tempra_session *session,
                                                 const tempra_tensor *inputs, size_t input_count,
                                                 tempra_tensors **outputs);

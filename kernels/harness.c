@@ -140,6 +140,11 @@ static void put_tensors(const Harness *harness, const HostTensor *tensors, int32
             put_word(harness, tensors[i].axes[axis].dim);
             put_string(harness, tensors[i].axes[axis].text);
         }
+        put_string(harness, tensors[i].form);
+        put_word(harness, tensors[i].label_type);
+        put_word(harness, tensors[i].label_count);
+        for (int32_t label = 0; label < tensors[i].label_count; label++)
+            put_string(harness, tensors[i].labels[label]);
     }
 }
 

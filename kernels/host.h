@@ -20,12 +20,28 @@ typedef struct {
     const char *text; /* For people: "3", "batch", "2*batch" or, if the data decides, "?". */
 } HostAxis;
 
+/* A value of the model may take several tensors in a row, which share its name. The first has the
+   value's form, in which a letter is followed by the forms that it holds: "oqt" is an optional
+   sequence of tensors. */
+enum {
+    HOST_FORM_TENSOR = 't',
+    HOST_FORM_STRINGS = 's', /* Where each ends, as int64 in their shape; then all their bytes. */
+    HOST_FORM_SEQUENCE =
+        'q', /* All the items' elements; then int64[length, rank], padded with -1. */
+    HOST_FORM_OPTIONAL = 'o', /* The value; then a bool scalar that says whether it counts. */
+    HOST_FORM_MAP = 'm'       /* The keys; then the values. */
+};
+
 typedef struct {
     const char *name; /* As in the ONNX file. */
     int32_t type;     /* ONNX's number for the element type. */
     int32_t rank;
     int32_t data_dependent; /* An output whose shape is known only after the run. */
     const HostAxis *axes;
+    const char *form; /* NULL or "" for a plain tensor, and for all but the first of a value. */
+    /* The key of each column of a ZipMap: strings, or int64 in decimal. Otherwise the type is 0. */
+    int32_t label_type, label_count;
+    const char *const *labels;
 } HostTensor;
 
 typedef struct {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef VECTOR(const tempra_value_summary *) Values;
+typedef VECTOR(const tempra_value_summary *) Summaries;
 
 typedef struct {
     const tempra_model *model;
@@ -16,7 +16,7 @@ typedef struct {
     tempra_summary **result;
     Arena *arena, *scratch;
     tempra_summary *summary;
-    Values inputs, outputs;
+    Summaries inputs, outputs;
     Words free_dims;
     Table operators_by_name;
     VECTOR(const tempra_operator_count *) operators;
@@ -27,7 +27,7 @@ static const char *keep(const Inspection *inspection, const char *text) {
     return arena_printf(inspection->arena, "%s", text);
 }
 
-static void add_value(const Inspection *inspection, Values *values, const char *name,
+static void add_value(const Inspection *inspection, Summaries *values, const char *name,
                       const char *type) {
     tempra_value_summary *value = NEW(inspection->arena, tempra_value_summary);
     *value = (tempra_value_summary){keep(inspection, name), keep(inspection, type)};
@@ -62,7 +62,7 @@ static int commonest_first(const void *left, const void *right) {
     return a->count == b->count ? strcmp(a->name, b->name) : a->count < b->count ? 1 : -1;
 }
 
-static void add_planned(Inspection *inspection, Values *values, const TensorSummary *tensors,
+static void add_planned(Inspection *inspection, Summaries *values, const TensorSummary *tensors,
                         size_t count) {
     for (size_t i = 0; i < count; i++)
         add_value(inspection, values, tensors[i].name,
@@ -125,17 +125,18 @@ static void read_onnx(Inspection *inspection) {
 
 static void read_library(Inspection *inspection) {
     Arena *scratch = inspection->scratch;
-    const HostModel *model =
-        &api_load_library(scratch, inspection->model, inspection->options)->model;
-    for (int i = 0; i < model->input_count; i++)
-        add_value(inspection, &inspection->inputs, model->inputs[i].name,
-                  signature_describe(scratch, &model->inputs[i]));
+    const Session *session = api_load_library(scratch, inspection->model, inspection->options);
+    const HostModel *model = &session->model;
+    const ModelValues *values = &session->values;
+    for (size_t i = 0; i < values->input_count; i++)
+        add_value(inspection, &inspection->inputs, values->inputs[i]->name,
+                  value_info_text(scratch, values->inputs[i]));
+    for (size_t i = 0; i < values->output_count; i++)
+        add_value(inspection, &inspection->outputs, values->outputs[i]->name,
+                  value_info_text(scratch, values->outputs[i]));
     int64_t **shapes = NEW_ARRAY(scratch, int64_t *, model->output_count);
-    for (int i = 0; i < model->output_count; i++) {
-        add_value(inspection, &inspection->outputs, model->outputs[i].name,
-                  signature_describe(scratch, &model->outputs[i]));
+    for (int i = 0; i < model->output_count; i++)
         shapes[i] = NEW_ARRAY(scratch, int64_t, model->outputs[i].rank);
-    }
     int64_t *dims = NEW_ARRAY(scratch, int64_t, model->dim_count);
     for (int i = 0; i < model->dim_count; i++) {
         PUSH(inspection->arena, &inspection->free_dims, keep(inspection, model->dims[i].name));

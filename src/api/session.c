@@ -31,24 +31,6 @@ Session *api_load_library(Arena *arena, const tempra_model *model, const tempra_
     return session;
 }
 
-static const tempra_value_info *const *describe_values(Arena *arena, const HostTensor *tensors,
-                                                       int32_t count) {
-    const tempra_value_info **list = NEW_ARRAY(arena, const tempra_value_info *, count);
-    for (int32_t i = 0; i < count; i++) {
-        const HostTensor *tensor = &tensors[i];
-        int64_t *dims = NEW_ARRAY(arena, int64_t, tensor->rank);
-        const char **names = NEW_ARRAY(arena, const char *, tensor->rank);
-        for (int32_t axis = 0; axis < tensor->rank; axis++) {
-            dims[axis] = tensor->axes[axis].size;
-            names[axis] = tensor->axes[axis].text;
-        }
-        const tempra_value_info info = {tensor->name, tensor->type, tensor->rank,
-                                        dims,         names,        tensor->data_dependent};
-        list[i] = arena_copy(arena, &info, sizeof info);
-    }
-    return list;
-}
-
 static tempra_session_info describe(Arena *arena, const Session *session) {
     const HostModel *model = &session->model;
     const tempra_dim_info **dims = NEW_ARRAY(arena, const tempra_dim_info *, model->dim_count);
@@ -57,16 +39,15 @@ static tempra_session_info describe(Arena *arena, const Session *session) {
         const tempra_dim_info info = {dim->name, dim->lowest, dim->highest};
         dims[i] = arena_copy(arena, &info, sizeof info);
     }
-    return (tempra_session_info){
-        .target = model->target,
-        .threads = model->threads,
-        .emulated = session->toolchain.runner.count != 0,
-        .input_count = (size_t)model->input_count,
-        .output_count = (size_t)model->output_count,
-        .free_dim_count = (size_t)model->dim_count,
-        .inputs = describe_values(arena, model->inputs, model->input_count),
-        .outputs = describe_values(arena, model->outputs, model->output_count),
-        .free_dims = dims};
+    return (tempra_session_info){.target = model->target,
+                                 .threads = model->threads,
+                                 .emulated = session->toolchain.runner.count != 0,
+                                 .input_count = session->values.input_count,
+                                 .output_count = session->values.output_count,
+                                 .free_dim_count = (size_t)model->dim_count,
+                                 .inputs = session->values.inputs,
+                                 .outputs = session->values.outputs,
+                                 .free_dims = dims};
 }
 
 typedef struct {
@@ -140,21 +121,20 @@ tempra_error *tempra_session_run_into(const tempra_session *session, const tempr
 
 typedef struct {
     const Session *session;
-    tempra_tensors *inputs;
+    tempra_tensors **inputs;
 } SampleCall;
 
 static void sample(Arena *arena, void *data) {
-    SampleCall *call = data;
-    signature_sample(arena, &call->session->model, call->session->options.seed, &call->inputs);
+    const SampleCall *call = data;
+    const Session *session = call->session;
+    const tempra_tensor *inputs =
+        signature_sample(arena, &session->values, &session->model, session->options.seed);
+    *call->inputs = tensors_owning(arena, inputs, session->values.input_count);
 }
 
 tempra_error *tempra_session_sample_inputs(const tempra_session *session, tempra_tensors **inputs) {
-    SampleCall call = {.session = session->session};
-    tempra_error *error = api_call(sample, &call, false);
-    if (error)
-        tensors_free(call.inputs);
-    *inputs = error ? NULL : call.inputs;
-    return error;
+    *inputs = NULL;
+    return api_call(sample, &(SampleCall){session->session, inputs}, true);
 }
 
 typedef struct {

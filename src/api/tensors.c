@@ -6,16 +6,17 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
 
 enum { SHOWN_VALUES = 16 };
 
 const char *tempra_type_name(int32_t type) {
-    return type_name((Type)type);
+    return value_type_name(type);
 }
 
 size_t tempra_type_bytes(int32_t type) {
-    return type_bytes((Type)type);
+    return is_container(type) ? sizeof(tempra_tensor) : type_bytes((Type)type);
 }
 
 size_t tempra_tensors_count(const tempra_tensors *tensors) {
@@ -35,24 +36,65 @@ typedef struct {
     size_t count;
     const tempra_tensor *written;
     tempra_tensors **read;
+    const tempra_model *model;
+    const char *const *names;
 } FilesCall;
+
+static ModelValues inputs_of(Arena *arena, const tempra_model *model) {
+    if (!model)
+        return (ModelValues){0};
+    return model->onnx ? values_declared(arena, model->onnx, &(Bindings){0})
+                       : session_load(arena, model->library, 0)->values;
+}
+
+static bool is_named(const FilesCall *call, const char *name) {
+    for (size_t i = 0; call->names && i < call->count; i++)
+        if (call->names[i] && strcmp(call->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+// What the file for an input holds. `*next` is the first input that an unnamed file may be for.
+static OnnxKind kind_of_input(const FilesCall *call, const ModelValues *values, const char *name,
+                              size_t *next) {
+    size_t i = name ? 0 : *next;
+    while (i < values->input_count && (name ? strcmp(values->inputs[i]->name, name) != 0
+                                            : is_named(call, values->inputs[i]->name)))
+        i++;
+    *next = name ? *next : i + 1;
+    switch (i < values->input_count ? values->inputs[i]->type : 0) {
+    case TEMPRA_SEQUENCE: return ONNX_KIND_SEQUENCE;
+    case TEMPRA_OPTIONAL: return ONNX_KIND_OPTIONAL;
+    case TEMPRA_MAP: return ONNX_KIND_MAP;
+    default: return ONNX_KIND_TENSOR;
+    }
+}
 
 static void read_files(Arena *arena, void *data) {
     const FilesCall *call = data;
-    Tensor *tensors = NEW_ARRAY(arena, Tensor, call->count);
-    for (size_t i = 0; i < call->count; i++)
-        tensors[i] = tensor_file_read(arena, call->paths[i], NULL);
-    tempra_tensors *list = tensors_new(arena_errors(arena), call->count);
-    list->arena = arena;
-    for (size_t i = 0; i < call->count; i++)
-        list->items[i] = tensor_view(&tensors[i], NULL);
-    *call->read = list;
+    Arena *scratch = arena_child(arena);
+    const ModelValues values = inputs_of(scratch, call->model);
+    tempra_tensor *views = NEW_ARRAY(arena, tempra_tensor, call->count);
+    for (size_t i = 0, next = 0; i < call->count; i++) {
+        const char *name = call->names ? call->names[i] : NULL;
+        const OnnxValue value =
+            value_file_read(arena, call->paths[i], kind_of_input(call, &values, name, &next));
+        views[i] = value_view(arena, &value, name ? arena_printf(arena, "%s", name) : NULL);
+    }
+    arena_free(scratch);
+    *call->read = tensors_owning(arena, views, call->count);
+}
+
+tempra_error *tempra_model_read_inputs(const tempra_model *model, const char *const *paths,
+                                       const char *const *names, size_t count,
+                                       tempra_tensors **tensors) {
+    *tensors = NULL;
+    return api_call(read_files, &(FilesCall){paths, count, NULL, tensors, model, names}, true);
 }
 
 tempra_error *tempra_tensors_read(const char *const *paths, size_t count,
                                   tempra_tensors **tensors) {
-    *tensors = NULL;
-    return api_call(read_files, &(FilesCall){paths, count, NULL, tensors}, true);
+    return tempra_model_read_inputs(NULL, paths, NULL, count, tensors);
 }
 
 static void write_files(Arena *arena, void *data) {
@@ -76,10 +118,16 @@ static void write_files(Arena *arena, void *data) {
 
 tempra_error *tempra_tensors_write(const char *const *paths, size_t count,
                                    const tempra_tensor *tensors) {
-    return api_call(write_files, &(FilesCall){paths, count, tensors, NULL}, false);
+    return api_call(write_files, &(FilesCall){paths, count, .written = tensors}, false);
 }
 
 static void put_element(Text *text, const Tensor *tensor, int64_t index) {
+    if (tensor->type == TYPE_STRING) {
+        const String string = ((const String *)tensor->data)[index];
+        text_printf(text, "'%s'",
+                    printable(text->arena, arena_string(text->arena, string.data, string.length)));
+        return;
+    }
     const Scalar value = tensor_get(tensor, index);
     if (tensor->type == TYPE_BOOL)
         text_put(text, value.u ? "true" : "false");
@@ -128,22 +176,39 @@ typedef struct {
     char **text;
 } DescribeCall;
 
+static void put_value(Text *text, const tempra_tensor *view) {
+    Arena *arena = text->arena;
+    if (is_container(view->type)) {
+        size_t count;
+        const tempra_tensor *items = container_items(arena, view, &count);
+        text_printf(text, "%s of %zu\n", value_type_name(view->type), count);
+        for (size_t i = 0; i < count && i < SHOWN_VALUES; i++) {
+            text_printf(text, "item %zu: ", i);
+            put_value(text, &items[i]);
+        }
+        text_put(text, count > SHOWN_VALUES ? "...\n" : "");
+        return;
+    }
+    const Tensor tensor = tensor_from_view(arena, view);
+    const bool is_numeric = type_info(tensor.type)->class != CLASS_OTHER;
+    const int64_t count = is_numeric || tensor.type == TYPE_STRING ? tensor_count(&tensor) : 0;
+    text_printf(text, "%s\n", tensor_describe(arena, &tensor));
+    for (int64_t i = 0; i < min_int(count, SHOWN_VALUES); i++) {
+        text_put(text, i ? " " : "  ");
+        put_element(text, &tensor, i);
+    }
+    if (count)
+        text_put(text, count > SHOWN_VALUES ? " ...\n" : "\n");
+    if (count > 1 && is_numeric)
+        put_range(text, &tensor, count);
+}
+
 static void describe(Arena *arena, void *data) {
     const DescribeCall *call = data;
-    const Tensor tensor = tensor_from_view(arena, call->view);
-    const int64_t count = type_info(tensor.type)->class == CLASS_OTHER ? 0 : tensor_count(&tensor);
     Text text = {.arena = arena};
     if (call->view->name)
         text_printf(&text, "%s: ", printable(arena, call->view->name));
-    text_printf(&text, "%s\n", tensor_describe(arena, &tensor));
-    for (int64_t i = 0; i < min_int(count, SHOWN_VALUES); i++) {
-        text_put(&text, i ? " " : "  ");
-        put_element(&text, &tensor, i);
-    }
-    if (count)
-        text_put(&text, count > SHOWN_VALUES ? " ...\n" : "\n");
-    if (count > 1)
-        put_range(&text, &tensor, count);
+    put_value(&text, call->view);
     *call->text = api_text(arena, text_string(&text));
 }
 

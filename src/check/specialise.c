@@ -55,8 +55,11 @@ Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs) {
             const OnnxValue *input = &inputs.items[i];
             if (has_name(needs.constants, input->name))
                 bind_constant(arena, &bindings, input);
-            if (input->kind == ONNX_KIND_TENSOR && has_name(needs.shapes, input->name))
-                PUSH(arena, &bindings.shapes, (InputBinding){input->name, input->tensor});
+            const OnnxValue *held = input;
+            while (held->kind != ONNX_KIND_TENSOR && held->count)
+                held = held->items;
+            if (has_name(needs.shapes, input->name))
+                PUSH(arena, &bindings.shapes, (InputBinding){input->name, held->tensor});
             if (needs.dims.count)
                 bind_dims(arena, &bindings, model, input, needs.dims, lowered);
         }

@@ -74,23 +74,29 @@ static void release_tensors(void *tensors) {
     tensors_free(tensors);
 }
 
+static const tempra_tensor *views_of(Arena *arena, Values values) {
+    tempra_tensor *views = NEW_ARRAY(arena, tempra_tensor, values.count);
+    for (size_t i = 0; i < values.count; i++)
+        views[i] = value_view(arena, &values.items[i], values.items[i].name);
+    return views;
+}
+
+static Values values_of(Arena *arena, const tempra_tensor *views, size_t count) {
+    Values values = {0};
+    for (size_t i = 0; i < count; i++)
+        PUSH(arena, &values, value_from_view(arena, &views[i]));
+    return values;
+}
+
 static Values run_session(Trial *trial, const Session *session, Values inputs, Timing *timing) {
     Arena *arena = trial->arena;
-    tempra_tensor *views = NEW_ARRAY(arena, tempra_tensor, inputs.count);
-    for (size_t i = 0; i < inputs.count; i++)
-        views[i] = tensor_view(&inputs.items[i].tensor, inputs.items[i].name);
-    Run run = {.inputs = views, .input_count = inputs.count, .timing = timing};
+    Run run = {.inputs = views_of(arena, inputs), .input_count = inputs.count, .timing = timing};
     if (!session_run(session, &run, arena_errors(arena))) {
         trial->result.outcome = outcome_of_fault(run.fault);
         fail_again(arena_errors(arena));
     }
     arena_defer(arena, release_tensors, run.outputs);
-    Values outputs = {0};
-    for (size_t i = 0; i < run.outputs->count; i++) {
-        const tempra_tensor *view = &run.outputs->items[i];
-        PUSH(arena, &outputs, tensor_value(view->name, tensor_from_view(arena, view)));
-    }
-    return outputs;
+    return values_of(arena, run.outputs->items, run.outputs->count);
 }
 
 typedef struct {
@@ -108,20 +114,25 @@ static void evaluate(void *data) {
 static Values run_evaluator(Trial *trial, const Module *module, Values inputs) {
     Arena *arena = trial->arena;
     Errors *errors = arena_errors(arena);
-    ASSERT(errors, inputs.count == module->input_names.count);
-    Tensor *tensors = NEW_ARRAY(arena, Tensor, inputs.count);
-    for (size_t i = 0; i < inputs.count; i++)
-        tensors[i] = inputs.items[i].tensor;
+    const HostModel model = module_host_model(arena, module);
+    const ModelValues values = values_describe(arena, &model);
+    const tempra_tensor *parts =
+        values_take_apart(arena, &values, &model, views_of(arena, inputs), inputs.count);
+    Tensor *tensors = NEW_ARRAY(arena, Tensor, model.input_count);
+    for (int i = 0; i < model.input_count; i++)
+        tensors[i] = tensor_from_view(arena, &parts[i]);
     Evaluation job = {trial, module, tensors, NULL};
     if (!attempt(errors, evaluate, &job)) {
         if (errors->kind == ERROR_RUN)
             trial->result.outcome = TEMPRA_OUTCOME_RUN_ERROR;
         fail_again(errors);
     }
-    Values outputs = {0};
-    for (size_t i = 0; i < module->output_names.count; i++)
-        PUSH(arena, &outputs, tensor_value(module->output_names.items[i], job.outputs[i]));
-    return outputs;
+    tempra_tensor *results = NEW_ARRAY(arena, tempra_tensor, model.output_count);
+    for (int i = 0; i < model.output_count; i++)
+        results[i] = tensor_view(&job.outputs[i], model.outputs[i].name);
+    tempra_tensor *outputs = NEW_ARRAY(arena, tempra_tensor, values.output_count);
+    values_put_together(arena, &values, results, outputs);
+    return values_of(arena, outputs, values.output_count);
 }
 
 Values subject_run(Trial *trial, const Subject *subject, Values inputs, Timing *timing) {
@@ -130,8 +141,6 @@ Values subject_run(Trial *trial, const Subject *subject, Values inputs, Timing *
     for (size_t i = 0; i < inputs.count; i++) {
         if (find_constant(&subject->bindings, inputs.items[i].name))
             continue;
-        if (inputs.items[i].kind != ONNX_KIND_TENSOR)
-            trial_end(trial, TEMPRA_OUTCOME_REFUSED, "only tensors can be passed to a model");
         PUSH(trial->arena, &live, inputs.items[i]);
     }
     return subject->module ? run_evaluator(trial, subject->module, live)

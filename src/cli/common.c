@@ -69,13 +69,13 @@ Inputs read_inputs(const Invocation *invocation) {
         PUSH(arena, &names, arena_string(arena, given->value, (size_t)(equals - given->value)));
     }
     tempra_tensors *files;
-    check(arena, tempra_tensors_read(paths.items, paths.count, &files));
+    Invocation opening = *invocation;
+    opening.arena = arena_child(arena);
+    check(arena, tempra_model_read_inputs(open_model(&opening), paths.items, names.items,
+                                          paths.count, &files));
+    arena_free(opening.arena);
     free_with_arena(arena, files);
-    tempra_tensor *items =
-        arena_copy(arena, tempra_tensors_items(files), names.count * sizeof *items);
-    for (size_t i = 0; i < names.count; i++)
-        items[i].name = names.items[i];
-    return (Inputs){items, names.count};
+    return (Inputs){tempra_tensors_items(files), names.count};
 }
 
 // `units` rise by `step` and end with NULL.

@@ -8,14 +8,35 @@
 static const Flag flags[] = {
     {"-o", "DIR", "write DIR/output_0.npy and so on, instead of a summary", true, "--output"}, {0}};
 
+typedef struct {
+    Arena *arena;
+    VECTOR(const char *) paths;
+    VECTOR(tempra_tensor) tensors;
+} Files;
+
+// The items of a sequence or a map are numbered. An optional is its value, or no file.
+static void add_files(Files *files, const char *stem, const tempra_tensor *value) {
+    Arena *arena = files->arena;
+    if (value->type < TEMPRA_SEQUENCE) {
+        PUSH(arena, &files->paths, arena_printf(arena, "%s.npy", stem));
+        PUSH(arena, &files->tensors, *value);
+        return;
+    }
+    for (int64_t i = 0; i < value->dims[0]; i++)
+        add_files(files,
+                  value->type == TEMPRA_OPTIONAL ? stem
+                                                 : arena_printf(arena, "%s_%zu", stem, (size_t)i),
+                  (const tempra_tensor *)value->data + i);
+}
+
 static void save(Arena *arena, const tempra_tensors *outputs, const char *directory) {
-    const size_t count = tempra_tensors_count(outputs);
-    const char **paths = NEW_ARRAY(arena, const char *, count);
-    for (size_t i = 0; i < count; i++)
-        paths[i] = path_join(arena, directory, arena_printf(arena, "output_%zu.npy", i));
-    check(arena, tempra_tensors_write(paths, count, tempra_tensors_items(outputs)));
-    for (size_t i = 0; i < count; i++)
-        puts(printable(arena, paths[i]));
+    Files files = {.arena = arena};
+    for (size_t i = 0; i < tempra_tensors_count(outputs); i++)
+        add_files(&files, path_join(arena, directory, arena_printf(arena, "output_%zu", i)),
+                  &tempra_tensors_items(outputs)[i]);
+    check(arena, tempra_tensors_write(files.paths.items, files.paths.count, files.tensors.items));
+    for (size_t i = 0; i < files.paths.count; i++)
+        puts(printable(arena, files.paths.items[i]));
 }
 
 static void summarise(Arena *arena, const tempra_tensors *outputs) {

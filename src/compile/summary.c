@@ -3,8 +3,14 @@
 
 #include "schedule/plan.h"
 
-static TensorSummary summarise(Arena *arena, const char *name, Value value) {
+static TensorSummary summarise(Arena *arena, const char *name, Part part, Value value) {
+    if (part.type)
+        return (TensorSummary){name, part.type, ""};
     return (TensorSummary){name, type_name(value->type), port_shape_text(arena, value->shape)};
+}
+
+static bool starts_value(Part part) {
+    return part.form || !part.suffix;
 }
 
 PlanSummary compile_summary(Arena *arena, const Plan *plan) {
@@ -12,11 +18,15 @@ PlanSummary compile_summary(Arena *arena, const Plan *plan) {
     SizeValues *least = size_values_new(arena, module->sizes, 1);
     PlanSummary summary = {.workspace_bytes = plan_workspace_bytes(plan, least)};
     for (size_t k = 0; k < module->input_names.count; k++)
-        PUSH(arena, &summary.inputs,
-             summarise(arena, module->input_names.items[k], module->graph->parameters.items[k]));
+        if (starts_value(module->input_parts.items[k]))
+            PUSH(arena, &summary.inputs,
+                 summarise(arena, module->input_names.items[k], module->input_parts.items[k],
+                           module->graph->parameters.items[k]));
     for (size_t k = 0; k < module->output_names.count; k++)
-        PUSH(arena, &summary.outputs,
-             summarise(arena, module->output_names.items[k], module->graph->results.items[k]));
+        if (starts_value(module->output_parts.items[k]))
+            PUSH(arena, &summary.outputs,
+                 summarise(arena, module->output_names.items[k], module->output_parts.items[k],
+                           module->graph->results.items[k]));
     for (size_t i = 0; i < module->free_dims.count; i++)
         PUSH(arena, &summary.free_dims, size_as_atom(module->free_dims.items[i])->name);
     for (size_t i = 0; i < plan->weights.count; i++)

@@ -18,15 +18,28 @@ static void write_tensors(const Program *program, Writer *w, const char *role, c
         }
         if (axes.length)
             line(w, "static const HostAxis %s_axes_%d[] = {%s};", role, k, axes.data);
+        const Tensor *labels = ports[k].part.labels;
+        if (!labels)
+            continue;
+        line(w, "static const char *const %s_labels_%d[] = {", role, k);
+        for (int64_t i = 0; i < tensor_count(labels); i++)
+            line(w, "%s,", c_string(arena, label_text(arena, labels, i)));
+        line(w, "};");
     }
     if (!count)
         return;
     line(w, "static const HostTensor %s_table[] = {", role);
     for (int k = 0; k < count; k++) {
         const Value value = ports[k].value;
-        line(w, "{%s, %d, %d, %d, %s},", c_string(arena, ports[k].onnx_name), (int)value->type,
-             rank_of(value), ports[k].data_dependent,
-             rank_of(value) ? arena_printf(arena, "%s_axes_%d", role, k) : "NULL");
+        const Part *part = &ports[k].part;
+        const char *labels = part->labels ? arena_printf(arena, "%d, %" PRId64 ", %s_labels_%d",
+                                                         (int)part->labels->type,
+                                                         tensor_count(part->labels), role, k)
+                                          : "0, 0, NULL";
+        line(w, "{%s, %d, %d, %d, %s, \"%s\", %s},", c_string(arena, ports[k].onnx_name),
+             (int)value->type, rank_of(value), ports[k].data_dependent,
+             rank_of(value) ? arena_printf(arena, "%s_axes_%d", role, k) : "NULL",
+             part->form ? part->form : "", labels);
     }
     line(w, "};");
 }

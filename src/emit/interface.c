@@ -2,12 +2,18 @@
 #include "emit/program.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-static Port *name_ports(Table *taken, const char *const *names, const Value *values, int count) {
+static Port *name_ports(Table *taken, const char *const *names, const Part *parts,
+                        const Value *values, int count) {
     Port *ports = NEW_ARRAY(taken->arena, Port, count);
-    for (int i = 0; i < count; i++)
-        ports[i] = (Port){names[i], c_unique_identifier(taken, names[i], "tensor"), values[i],
-                          shape_is_found(values[i]->shape)};
+    for (int i = 0; i < count; i++) {
+        const char *wanted = parts[i].suffix
+                                 ? arena_printf(taken->arena, "%s_%s", names[i], parts[i].suffix)
+                                 : names[i];
+        ports[i] = (Port){names[i], c_unique_identifier(taken, wanted, "tensor"), values[i],
+                          shape_is_found(values[i]->shape), parts[i]};
+    }
     return ports;
 }
 
@@ -36,10 +42,10 @@ Program program_new(Arena *arena, Plan *plan, const CompileOptions *options) {
             c_unique_identifier(&fields, size_as_atom(module->free_dims.items[i])->name, "dim");
     table_put(&arguments, "workspace", "");
     table_put(&arguments, "context", "");
-    program.inputs = name_ports(&arguments, module->input_names.items, graph->parameters.items,
-                                program.input_count);
-    program.outputs = name_ports(&arguments, module->output_names.items, graph->results.items,
-                                 program.output_count);
+    program.inputs = name_ports(&arguments, module->input_names.items, module->input_parts.items,
+                                graph->parameters.items, program.input_count);
+    program.outputs = name_ports(&arguments, module->output_names.items, module->output_parts.items,
+                                 graph->results.items, program.output_count);
     program.has_context =
         program.dim_count || program.grows || plan->seeded || options->weights == WEIGHTS_FILE;
     for (int i = 0; i < program.output_count; i++)
@@ -149,12 +155,46 @@ static void write_outputs(const Program *program, Writer *w) {
     }
 }
 
+const char *label_text(Arena *arena, const Tensor *labels, int64_t index) {
+    if (labels->type != TYPE_STRING)
+        return arena_printf(arena, "%" PRId64, tensor_integer(labels, index));
+    const String label = ((const String *)labels->data)[index];
+    return arena_string(arena, label.data, label.length);
+}
+
+static const char *part_meaning(const char *suffix) {
+    static const char *const meanings[][2] = {
+        {"ends", "where each string ends among the bytes, and the next starts"},
+        {"bytes", "the strings, one after another, without terminators"},
+        {"elements", "those of all the items, one after another"},
+        {"shapes", "a row for each item, ending in -1s if its rank is lower"},
+        {"present", "whether the optional has a value"},
+    };
+    const char *last = strrchr(suffix, '_');
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        if (strcmp(last ? last + 1 : suffix, meanings[i][0]) == 0)
+            return meanings[i][1];
+    return "one for each entry of the map";
+}
+
 static void describe_ports(const Program *program, Writer *w, const char *role, const Port *ports,
                            int count) {
-    for (int i = 0; i < count; i++)
-        comment(w, arena_printf(program->arena, "%s: %s '%s', %s%s", ports[i].name, role,
-                                ports[i].onnx_name, type_name(ports[i].value->type),
-                                port_shape_text(program->arena, ports[i].value->shape)));
+    Arena *arena = program->arena;
+    for (const Port *port = ports; port < ports + count; port++) {
+        const Part *part = &port->part;
+        Text text = {.arena = arena};
+        if (part->type)
+            comment(w, arena_printf(arena, "The %s '%s' is %s, and takes several arguments.", role,
+                                    port->onnx_name, part->type));
+        text_printf(&text, "%s: %s '%s', %s%s", port->name, role, port->onnx_name,
+                    type_name(port->value->type), port_shape_text(arena, port->value->shape));
+        if (part->suffix)
+            text_printf(&text, ": %s", part_meaning(part->suffix));
+        for (int64_t i = 0; part->labels && i < tensor_count(part->labels); i++)
+            text_printf(&text, "%s%s", i ? ", " : "; its columns are ",
+                        label_text(arena, part->labels, i));
+        comment(w, text_string(&text));
+    }
 }
 
 const char *header_text(const Program *program) {

@@ -11,6 +11,7 @@ typedef struct {
     const char *onnx_name, *name; // The second is unique among the arguments.
     Value value;
     bool data_dependent;
+    Part part;
 } Port;
 
 enum { HASH_DIGITS = 16 }; // Of the hash in the name of an included file.
@@ -39,6 +40,7 @@ Program program_new(Arena *arena, Plan *plan, const CompileOptions *options);
 // With `internal`, tensors are called in_NAME and out_NAME, which no kernel's name can be.
 const char *entry_parameters(const Program *program, bool internal);
 const char *header_text(const Program *program);
+const char *label_text(Arena *arena, const Tensor *labels, int64_t index);
 
 // weights.c. Choosing sets `storage`, `weights_bytes` and every weight's offset.
 void choose_weight_storage(Program *program);

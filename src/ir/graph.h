@@ -126,11 +126,19 @@ struct Graph {
     bool closed; // Building has moved on, so its nodes are out of scope.
 };
 
+// What an input or output is to the model's users. It is zero for a plain tensor.
+typedef struct {
+    const char *form, *type; // On a value's first tensor: as in kernels/host.h, and for people.
+    const char *suffix;      // Which tensor of the value it is, such as "bytes".
+    const Tensor *labels;    // The key of each column of a ZipMap.
+} Part;
+
 typedef struct {
     Arena *arena;
     SizeTable *sizes;
     Graph *graph;
-    VECTOR(const char *) input_names, output_names;
+    VECTOR(const char *) input_names, output_names; // The parts of a value share its name.
+    VECTOR(Part) input_parts, output_parts;
     VECTOR(Size) free_dims; // Every axis of an input is fixed or one of these.
     int node_count;
 } Module;

@@ -1,6 +1,8 @@
 // The main graph's inputs and outputs: free dimensions, and what the user has bound.
 #include "ops/lowering.h"
 
+#include "ops/items.h"
+
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
@@ -19,7 +21,7 @@ typedef struct {
     Arena *arena;
     Errors *errors;
     Table written; // The names that the file gives to dimensions.
-    Table inputs, dims, shapes, constants;
+    Table inputs, types, dims, shapes, constants;
     Names input_names, dim_names;
 } Boundary;
 
@@ -66,7 +68,22 @@ static const char *listed(Arena *arena, Names names) {
     return text_string(&text);
 }
 
+// An input that may hold a tensor is bound as that tensor is. Its free dimensions are its own,
+// since they mean nothing when it is empty.
+static const OnnxValueInfo *unwrapped(Arena *arena, const OnnxValueInfo *info) {
+    if (info->type.kind != ONNX_KIND_OPTIONAL || !info->type.inner)
+        return info;
+    OnnxValueInfo inner = {info->name, info->doc, *info->type.inner};
+    OnnxDim *dims = NEW_ARRAY(arena, OnnxDim, max_int(inner.type.rank, 0));
+    for (int axis = 0; axis < inner.type.rank; axis++)
+        dims[axis] = (OnnxDim){.size = inner.type.dims[axis].size, .name = ""};
+    inner.type.dims = dims;
+    return arena_copy(arena, &inner, sizeof inner);
+}
+
 static void list_input(Boundary *boundary, const OnnxValueInfo *info) {
+    table_put(&boundary->types, info->name, &info->type);
+    info = unwrapped(boundary->arena, info);
     table_put(&boundary->inputs, info->name, info);
     PUSH(boundary->arena, &boundary->input_names, info->name);
     for (int axis = 0; axis < info->type.rank; axis++) {
@@ -111,6 +128,10 @@ static void bind_input(Boundary *boundary, const InputBinding *binding, bool con
              name, listed(arena, boundary->input_names));
     const OnnxType *type = &info->type;
     Tensor given = binding->tensor;
+    if (type->kind == ONNX_KIND_SEQUENCE && !constant) {
+        table_put(&boundary->shapes, binding->input, &binding->tensor);
+        return;
+    }
     if (!constant)
         given.type = type->element;
     bool fits = type->kind <= ONNX_KIND_SPARSE_TENSOR &&
@@ -164,28 +185,40 @@ typedef struct {
     Item item;
 } Declaration;
 
+static Size own_dim(void *data, const char *suffix) {
+    const Declaration *declaration = data;
+    Boundary *boundary = declaration->boundary;
+    const char *name = arena_printf(boundary->arena, "%s_%s", declaration->info->name, suffix);
+    while (table_get(&boundary->dims, name) || table_get(&boundary->written, name))
+        name = arena_printf(boundary->arena, "%s_", name);
+    table_put(&boundary->written, name, name);
+    return build_free_dim(boundary->lowering->b, name, MAX_FREE_DIM);
+}
+
 static void declare_input(void *data) {
     Declaration *declaration = data;
     Boundary *boundary = declaration->boundary;
     const OnnxValueInfo *info = declaration->info;
     Builder *b = boundary->lowering->b;
+    const OnnxType *type = table_get(&boundary->types, info->name);
     const Tensor *constant = table_get(&boundary->constants, info->name);
     const Tensor *given = table_get(&boundary->shapes, info->name);
     if (constant) {
         declaration->item = constant_item(b, *constant, info->name);
+        if (type->kind == ONNX_KIND_OPTIONAL)
+            declaration->item = optional_item(&(Op){.b = b, .arena = b->arena},
+                                              build_integer(b, TYPE_BOOL, 1), declaration->item);
         return;
     }
-    if (info->type.kind > ONNX_KIND_SPARSE_TENSOR)
-        fail(b->errors, ERROR_UNSUPPORTED, "an input of type %s is not supported",
-             onnx_type_describe(b->arena, &info->type));
-    if (!info->type.element)
-        fail(b->errors, ERROR_INPUT, "the file gives it no element type");
+    const bool is_sequence = info->type.kind == ONNX_KIND_SEQUENCE && info->type.inner;
     Size dims[MAX_RANK];
-    const int rank = given ? given->rank : info->type.rank;
-    for (int axis = 0; axis < rank; axis++)
+    const int rank = given ? given->rank : is_sequence ? info->type.inner->rank : info->type.rank;
+    for (int axis = 0; axis < rank && !is_sequence; axis++)
         dims[axis] = given ? fixed(given->dims[axis]) : declared_dim(boundary, info, axis);
-    declaration->item =
-        tensor_item(build_input(b, info->name, info->type.element, (Shape){rank, dims}));
+    if (is_sequence && rank < 0)
+        PUSH(b->arena, &boundary->lowering->unranked, info->name);
+    const InputRequest request = {info->name, {rank, dims}, own_dim, declaration};
+    declaration->item = declare_input_parts(boundary->lowering, type, &request);
 }
 
 static void ask_for_ranks(Boundary *boundary) {
@@ -214,6 +247,7 @@ void declare_inputs(Lowering *lowering, Scope *scope, const Bindings *bindings) 
                          .errors = lowering->b->errors,
                          .written = written_dim_names(arena, &model->graph),
                          .inputs = empty,
+                         .types = empty,
                          .dims = empty,
                          .shapes = empty,
                          .constants = empty};
@@ -236,12 +270,4 @@ void declare_inputs(Lowering *lowering, Scope *scope, const Bindings *bindings) 
                  boundary.errors->message);
         scope_define(scope, name, declaration.item);
     }
-}
-
-void declare_output(Lowering *lowering, const char *name, Item item) {
-    Builder *b = lowering->b;
-    if (item.kind != ITEM_TENSOR)
-        fail(b->errors, ERROR_UNSUPPORTED, "the output '%s' is %s, which is not supported",
-             printable(b->arena, name), item_kind_name(item.kind));
-    build_output(b, name, item.tensor);
 }

@@ -1,6 +1,8 @@
 // The walk that lowers a model: scopes of names, nodes, subgraphs and calls of functions.
 #include "ops/lowering.h"
 
+#include "ops/items.h"
+
 #include <string.h>
 
 void scope_define(Scope *scope, const char *name, Item item) {
@@ -37,8 +39,7 @@ static Tensor with_plain_booleans(Arena *arena, Tensor tensor) {
 
 Item constant_item(Builder *b, Tensor tensor, const char *name) {
     if (tensor.type == TYPE_STRING)
-        return (Item){.kind = ITEM_STRINGS,
-                      .strings = arena_copy(b->arena, &tensor, sizeof tensor)};
+        return strings_constant(b, tensor);
     if (tensor.type == TYPE_BOOL)
         tensor = with_plain_booleans(b->arena, tensor);
     return tensor_item(build_constant(b, tensor, name));

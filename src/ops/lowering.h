@@ -47,6 +47,7 @@ typedef struct Lowering {
     bool asked; // The failure under way asks for a binding.
     int depth;
     int64_t node_count;
+    Names unranked;       // Inputs that are sequences whose items have no declared rank.
     VECTOR(Size) assumed; // Sizes that were taken not to be 1.
     Guesses guesses;
 } Lowering;
@@ -62,6 +63,18 @@ void scope_define(Scope *scope, const char *name, Item item);
 
 // Defines the main graph's inputs, other than its initializers.
 void declare_inputs(Lowering *lowering, Scope *scope, const Bindings *bindings);
+
+// Adds the plain tensors that stand for an input of this type. `shape` is that of the tensor that
+// it is or may hold. For a sequence only the rank counts, which may be RANK_MIXED. `own_dim` makes
+// a free dimension that no other input has.
+typedef struct {
+    const char *name;
+    Shape shape;
+    Size (*own_dim)(void *data, const char *suffix);
+    void *data;
+} InputRequest;
+
+Item declare_input_parts(Lowering *lowering, const OnnxType *type, const InputRequest *request);
 void declare_output(Lowering *lowering, const char *name, Item item);
 
 // Fills in what InputNeeds says of a finished module.

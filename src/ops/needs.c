@@ -60,7 +60,8 @@ static void trace_finish(Trace *trace, Names *inputs, Names *dims) {
     for (const Graph *graph = trace->b->graph; graph; graph = graph->parent)
         trace_graph(trace, graph);
     for (size_t i = 0; inputs && i < module->graph->parameters.count; i++)
-        if (trace->nodes[module->graph->parameters.items[i]->id])
+        if (trace->nodes[module->graph->parameters.items[i]->id] &&
+            (!inputs->count || inputs->items[inputs->count - 1] != module->input_names.items[i]))
             PUSH(module->arena, inputs, module->input_names.items[i]);
     for (size_t i = 0; dims && i < module->free_dims.count; i++) {
         const Atom *atom = size_as_atom(module->free_dims.items[i]);

@@ -29,7 +29,8 @@ typedef struct {
     ItemKind kind;
     Value tensor;                      // Of an ITEM_TENSOR.
     const Tensor *strings;             // Of an ITEM_STRINGS that is a constant.
-    const struct Composite *composite; // The tensors that make up any other item.
+    const struct Composite *composite; // The tensors that make up any other item: see items.h.
+    const Tensor *labels;              // Of a ZipMap's tensor: the key of each column.
 } Item;
 
 typedef struct Scope Scope;

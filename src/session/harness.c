@@ -172,6 +172,13 @@ static const HostTensor *take_tensors(Exchange *exchange, int32_t dim_count, int
             axes[i].text = take_string(exchange);
         }
         tensor->axes = axes;
+        tensor->form = take_string(exchange);
+        tensor->label_type = take_within(exchange, 0, TYPE_STRING);
+        tensor->label_count = take_count(exchange);
+        const char **labels = NEW_ARRAY(exchange->arena, const char *, tensor->label_count);
+        for (int i = 0; i < tensor->label_count; i++)
+            labels[i] = take_string(exchange);
+        tensor->labels = labels;
     }
     return tensors;
 }

@@ -245,27 +245,23 @@ static void run_in_harness(Slot *slot) {
 }
 
 static void check_request(Slot *slot) {
-    const HostModel *model = &slot->session->model;
+    const ModelValues *values = &slot->session->values;
     const Run *run = slot->run;
-    if (run->into_buffers && run->buffer_count != (size_t)model->output_count)
-        fail(&slot->errors, ERROR_USAGE, "the model has %d outputs, but there are %zu buffers",
-             (int)model->output_count, run->buffer_count);
-    for (int i = 0; (run->into_buffers || run->measure_only) && i < model->output_count; i++)
-        if (model->outputs[i].data_dependent)
+    if (run->into_buffers && run->buffer_count != values->output_count)
+        fail(&slot->errors, ERROR_USAGE, "the model has %zu outputs, but there are %zu buffers",
+             values->output_count, run->buffer_count);
+    for (size_t i = 0; (run->into_buffers || run->measure_only) && i < values->output_count; i++)
+        if (values->outputs[i]->data_dependent)
             fail(&slot->errors, ERROR_USAGE,
                  "the size of output '%s' depends on the data; use tempra_session_run()",
-                 printable(slot->arena, model->outputs[i].name));
+                 printable(slot->arena, values->outputs[i]->name));
 }
 
-static void run_in_slot(void *data) {
-    Slot *slot = data;
+// Runs on the tensors in `ordered`.
+static void run_ordered(Slot *slot) {
     const Session *session = slot->session;
     Run *run = slot->run;
-    if (!slot->arena)
-        furnish(slot);
-    check_request(slot);
-    signature_match(slot->arena, &session->model, run->inputs, run->input_count, slot->ordered,
-                    slot->dims);
+    signature_match(slot->arena, &session->model, slot->ordered, slot->dims);
     if (!run->into_buffers)
         run->outputs = tensors_new(&slot->errors, (size_t)session->model.output_count);
     // Each run has a seed of its own, so that two at once do not draw the same numbers.
@@ -275,6 +271,40 @@ static void run_in_slot(void *data) {
         run_in_harness(slot);
     else
         run_here(slot);
+}
+
+// Replaces the list's tensors by the fewer values that they make up.
+static void assemble_outputs(Slot *slot, tempra_tensors *list) {
+    Arena *arena = list->arena = arena_new(&slot->errors);
+    if (!arena)
+        fail(&slot->errors, ERROR_SYSTEM, "out of memory");
+    const tempra_tensor *parts = arena_copy(arena, list->items, list->count * sizeof *parts);
+    values_put_together(arena, &slot->session->values, parts, list->items);
+    list->count = slot->session->values.output_count;
+}
+
+static void run_in_slot(void *data) {
+    Slot *slot = data;
+    const Session *session = slot->session;
+    Run *run = slot->run;
+    if (!slot->arena)
+        furnish(slot);
+    check_request(slot);
+    if (session->values.plain) {
+        signature_order(slot->arena, &session->values, run->inputs, run->input_count,
+                        slot->ordered);
+        run_ordered(slot);
+        return;
+    }
+    Arena *arena = arena_child(slot->arena);
+    const tempra_tensor *parts =
+        values_take_apart(arena, &session->values, &session->model, run->inputs, run->input_count);
+    for (int i = 0; i < session->model.input_count; i++)
+        slot->ordered[i] = &parts[i];
+    run_ordered(slot);
+    arena_free(arena);
+    if (run->outputs)
+        assemble_outputs(slot, run->outputs);
 }
 
 bool session_run(const Session *session, Run *run, Errors *errors) {

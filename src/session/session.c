@@ -57,6 +57,7 @@ Session *session_build(Arena *arena, const Target *target, const Recipe *recipe,
         load(arena, session, &built, "the model's library");
         arena_free(building);
     }
+    session->values = values_describe(arena, &session->model);
     return session;
 }
 
@@ -65,5 +66,6 @@ Session *session_load(Arena *arena, const char *path, uint64_t seed) {
     const char *weights = path_join(arena, path_directory(arena, path),
                                     arena_printf(arena, "%s.weights", path_stem(arena, path)));
     load(arena, session, &(Built){path, weights}, printable(arena, path));
+    session->values = values_describe(arena, &session->model);
     return session;
 }

@@ -4,7 +4,7 @@
 
 #include "kernels/harness_drive.h"
 #include "session/build.h"
-#include "session/tensors.h"
+#include "session/values.h"
 
 struct OnnxModel;
 
@@ -19,6 +19,7 @@ typedef struct {
 // Read-only once it is made, and alive until its arena is freed.
 typedef struct {
     HostModel model; // Without its functions if the harness runs it.
+    ModelValues values;
     SessionOptions options;
     Toolchain toolchain;
     const char *program; // The harness; NULL if the model is loaded here.

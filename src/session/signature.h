@@ -3,13 +3,16 @@
 #define TEMPRA_SESSION_SIGNATURE_H
 
 #include "ir/bindings.h"
-#include "kernels/host.h"
-#include "session/tensors.h"
+#include "session/values.h"
 
-// Puts the given inputs in the model's order, and finds the size of each free dimension. A misfit
-// fails, naming the input and both shapes. Only a failure allocates.
-void signature_match(Arena *arena, const HostModel *model, const tempra_tensor *given,
-                     size_t given_count, const tempra_tensor **ordered, int64_t *dims);
+// Puts the given inputs in the model's order, with NULL for an optional that is left out. Only a
+// failure allocates, here and in the next function.
+void signature_order(Arena *arena, const ModelValues *values, const tempra_tensor *given,
+                     size_t given_count, const tempra_tensor **ordered);
+// Finds the size of each free dimension from the model's tensors. A misfit fails, naming the input
+// and both shapes.
+void signature_match(Arena *arena, const HostModel *model, const tempra_tensor *const *ordered,
+                     int64_t *dims);
 
 // Narrows the bounds of a built model's free dimensions to what --dim and --shape say.
 void signature_narrow(Arena *arena, HostModel *model, const Bindings *bindings);
@@ -17,12 +20,9 @@ void signature_narrow(Arena *arena, HostModel *model, const Bindings *bindings);
 // The size that a free dimension gets when nobody gives one: 1, if its bounds allow.
 int64_t signature_default_size(const HostDim *dim);
 
-// Seeded inputs, as tempra_session_sample_inputs() describes them. The list is stored in `*list`
-// as soon as it exists, for the caller to free.
-void signature_sample(Arena *arena, const HostModel *model, uint64_t seed, tempra_tensors **list);
-
-// "float32[batch, 3]"
-const char *signature_describe(Arena *arena, const HostTensor *tensor);
+// Seeded inputs, as tempra_session_sample_inputs() describes them. They live in `arena`.
+const tempra_tensor *signature_sample(Arena *arena, const ModelValues *values,
+                                      const HostModel *model, uint64_t seed);
 
 // SplitMix64's scrambler, which takes 0 to 0.
 static inline uint64_t mix_bits(uint64_t x) {

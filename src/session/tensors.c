@@ -14,15 +14,22 @@ tempra_tensors *tensors_new(Errors *errors, size_t count) {
         count < SIZE_MAX / 2 / item_bytes ? calloc(1, sizeof *list + count * item_bytes) : NULL;
     if (!list)
         fail(errors, ERROR_SYSTEM, "out of memory");
-    list->count = count;
+    list->count = list->block_count = count;
     list->blocks = (void **)(list->items + count);
+    return list;
+}
+
+tempra_tensors *tensors_owning(Arena *arena, const tempra_tensor *items, size_t count) {
+    tempra_tensors *list = tensors_new(arena_errors(arena), count);
+    list->arena = arena;
+    memcpy(list->items, items, count * sizeof *items);
     return list;
 }
 
 void tensors_free(tempra_tensors *list) {
     if (!list)
         return;
-    for (size_t i = 0; i < list->count; i++)
+    for (size_t i = 0; i < list->block_count; i++)
         free(list->blocks[i]);
     arena_free(list->arena);
     free(list);
@@ -48,6 +55,11 @@ void *tensors_set(Errors *errors, tempra_tensors *list, size_t index, const temp
     return data;
 }
 
+const char *value_type_name(int32_t type) {
+    static const char *const containers[] = {"sequence", "optional", "map"};
+    return is_container(type) ? containers[type - TEMPRA_SEQUENCE] : type_name((Type)type);
+}
+
 tempra_tensor tensor_view(const Tensor *tensor, const char *name) {
     return (tempra_tensor){name,         (int32_t)tensor->type, tensor->rank,
                            tensor->dims, tensor->data,          tensor_bytes(tensor)};
@@ -58,6 +70,8 @@ Tensor tensor_from_view(Arena *arena, const tempra_tensor *view) {
     const char *label =
         view->name ? arena_printf(arena, "tensor '%s'", printable(arena, view->name)) : "a tensor";
     Tensor tensor = {.type = (Type)view->type, .rank = view->rank, .data = (void *)view->data};
+    if (is_container(view->type))
+        fail(errors, ERROR_INPUT, "found %s in place of a tensor", value_type_name(view->type));
     if (!type_bytes(tensor.type))
         fail(errors, ERROR_INPUT, "%s has the unknown element type %d", label, (int)view->type);
     if (view->rank < 0 || (view->rank && !view->dims))

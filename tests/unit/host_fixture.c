@@ -106,10 +106,12 @@ static int run(HostCall *call) {
 const HostModel *tempra_host_model(void) {
     static const HostDim dims[] = {{"rows", 0, MOST_ROWS}};
     static const HostAxis matrix[] = {{-1, 0, "rows"}, {2, -1, "2"}}, unknown[] = {{-1, -1, "?"}};
-    static const HostTensor inputs[] = {
-        {"x", 1, 2, 0, matrix}, {"bias", 1, 1, 0, matrix}, {"mode", 6, 0, 0, NULL}};
-    static const HostTensor outputs[] = {
-        {"y", 1, 2, 0, matrix}, {"seed", 13, 0, 0, NULL}, {"positives", 1, 1, 1, unknown}};
+    static const HostTensor inputs[] = {{"x", 1, 2, 0, matrix, .form = NULL},
+                                        {"bias", 1, 1, 0, matrix, .form = NULL},
+                                        {"mode", 6, 0, 0, NULL, .form = NULL}};
+    static const HostTensor outputs[] = {{"y", 1, 2, 0, matrix, .form = NULL},
+                                         {"seed", 13, 0, 0, NULL, .form = NULL},
+                                         {"positives", 1, 1, 1, unknown, .form = NULL}};
     static const HostKernel kernels[] = {{"map", "scale, shift"}};
     static const HostModel model = {.version = VERSION,
                                     .dim_count = 1,

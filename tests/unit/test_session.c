@@ -251,14 +251,13 @@ static void sampled_inputs_follow_the_seed_and_the_bounds(void) {
     Bindings bindings = {0};
     PUSH(arena, &bindings.dims, (DimBinding){"rows", 7, false});
     signature_narrow(arena, &model, &bindings);
-    tempra_tensors *lists[3];
-    for (int i = 0; i < 3; i++) {
-        signature_sample(arena, &model, i / 2, &lists[i]);
-        arena_defer(arena, free_outputs, lists[i]);
-    }
-    assert_int_equal(lists[0]->items[0].bytes, 56);
-    assert_memory_equal(lists[0]->items[0].data, lists[1]->items[0].data, 56);
-    assert_memory_not_equal(lists[0]->items[0].data, lists[2]->items[0].data, 56);
+    const ModelValues values = values_describe(arena, &model);
+    const tempra_tensor *lists[3];
+    for (int i = 0; i < 3; i++)
+        lists[i] = signature_sample(arena, &values, &model, i / 2);
+    assert_int_equal(lists[0]->bytes, 56);
+    assert_memory_equal(lists[0]->data, lists[1]->data, 56);
+    assert_memory_not_equal(lists[0]->data, lists[2]->data, 56);
 }
 
 int main(void) {
