@@ -3,13 +3,13 @@
 
 #include "schedule/plan.h"
 
-static TensorSummary summarise(Arena *arena, const char *name, Part part, Value value) {
+static TensorSummary summarise(Arena *arena, const char *name, ValuePart part, Value value) {
     if (part.type)
         return (TensorSummary){name, part.type, ""};
     return (TensorSummary){name, type_name(value->type), port_shape_text(arena, value->shape)};
 }
 
-static bool starts_value(Part part) {
+static bool starts_value(ValuePart part) {
     return part.form || !part.suffix;
 }
 

@@ -31,7 +31,7 @@ static void write_tensors(const Program *program, Writer *w, const char *role, c
     line(w, "static const HostTensor %s_table[] = {", role);
     for (int k = 0; k < count; k++) {
         const Value value = ports[k].value;
-        const Part *part = &ports[k].part;
+        const ValuePart *part = &ports[k].part;
         const char *labels = part->labels ? arena_printf(arena, "%d, %" PRId64 ", %s_labels_%d",
                                                          (int)part->labels->type,
                                                          tensor_count(part->labels), role, k)

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static Port *name_ports(Table *taken, const char *const *names, const Part *parts,
+static Port *name_ports(Table *taken, const char *const *names, const ValuePart *parts,
                         const Value *values, int count) {
     Port *ports = NEW_ARRAY(taken->arena, Port, count);
     for (int i = 0; i < count; i++) {
@@ -181,7 +181,7 @@ static void describe_ports(const Program *program, Writer *w, const char *role, 
                            int count) {
     Arena *arena = program->arena;
     for (const Port *port = ports; port < ports + count; port++) {
-        const Part *part = &port->part;
+        const ValuePart *part = &port->part;
         Text text = {.arena = arena};
         if (part->type)
             comment(w, arena_printf(arena, "The %s '%s' is %s, and takes several arguments.", role,

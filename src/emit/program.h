@@ -11,7 +11,7 @@ typedef struct {
     const char *onnx_name, *name; // The second is unique among the arguments.
     Value value;
     bool data_dependent;
-    Part part;
+    ValuePart part;
 } Port;
 
 enum { HASH_DIGITS = 16 }; // Of the hash in the name of an included file.

@@ -125,13 +125,13 @@ Size build_free_dim(Builder *b, const char *name, int64_t highest) {
 
 Value build_input(Builder *b, const char *name, Type type, Shape shape) {
     PUSH(b->arena, &b->module->input_names, name);
-    PUSH(b->arena, &b->module->input_parts, (Part){0});
+    PUSH(b->arena, &b->module->input_parts, (ValuePart){0});
     return add_node(b, (Node){.primitive = PRIM_INPUT, .type = type, .shape = shape});
 }
 
 void build_output(Builder *b, const char *name, Value value) {
     PUSH(b->arena, &b->module->output_names, name);
-    PUSH(b->arena, &b->module->output_parts, (Part){0});
+    PUSH(b->arena, &b->module->output_parts, (ValuePart){0});
     PUSH(b->arena, &b->module->graph->results, value);
 }
 

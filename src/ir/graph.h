@@ -131,14 +131,14 @@ typedef struct {
     const char *form, *type; // On a value's first tensor: as in kernels/host.h, and for people.
     const char *suffix;      // Which tensor of the value it is, such as "bytes".
     const Tensor *labels;    // The key of each column of a ZipMap.
-} Part;
+} ValuePart;
 
 typedef struct {
     Arena *arena;
     SizeTable *sizes;
     Graph *graph;
     VECTOR(const char *) input_names, output_names; // The parts of a value share its name.
-    VECTOR(Part) input_parts, output_parts;
+    VECTOR(ValuePart) input_parts, output_parts;
     VECTOR(Size) free_dims; // Every axis of an input is fixed or one of these.
     int node_count;
 } Module;

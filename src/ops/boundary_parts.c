@@ -25,7 +25,7 @@ static void note(Crossing *crossing, char form, const char *text) {
     text_put(&crossing->type, text);
 }
 
-static void label_first_part(const Crossing *crossing, Part *first) {
+static void label_first_part(const Crossing *crossing, ValuePart *first) {
     if (crossing->form.data[0] == HOST_FORM_TENSOR)
         return;
     first->form = text_string(&crossing->form);

@@ -96,7 +96,7 @@ static const tempra_value_info *const *read_infos(Arena *arena, const HostTensor
 }
 
 static const HostTensor *host_tensors(Arena *arena, const Module *module, const char *const *names,
-                                      const Part *parts, const Value *values, size_t count) {
+                                      const ValuePart *parts, const Value *values, size_t count) {
     HostTensor *tensors = NEW_ARRAY(arena, HostTensor, count);
     for (size_t k = 0; k < count; k++) {
         const Shape shape = values[k]->shape;
