@@ -26,7 +26,7 @@ void arena_defer(Arena *arena, void (*release)(void *resource), void *resource);
 
 #define NEW(arena, type) ((type *)arena_alloc(arena, 1, sizeof(type)))
 #define NEW_ARRAY(arena, type, count) ((type *)arena_alloc(arena, (size_t)(count), sizeof(type)))
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 // A growable array, empty when zeroed:  VECTOR(int) numbers = {0};  PUSH(arena, &numbers, 7);
 // Growing moves the items. `vector` is evaluated several times, and `item` must not change it.

@@ -174,7 +174,7 @@ Value loop_end(Builder *b, Loop *loop, const Value *next, const Value *stacked, 
     }
     for (int k = 0; k < stacked_count; k++) {
         Size *dims = NEW_ARRAY(b->arena, Size, rank_of(stacked[k]) + 1);
-        dims[0] = loop->conditional ? symbols.items[LOOP_COMPLETED] : loop->trips;
+        dims[0] = loop->conditional ? loop->node.symbols[LOOP_COMPLETED] : loop->trips;
         for (int i = 0; i < rank_of(stacked[k]); i++) {
             dims[i + 1] = dim_of(stacked[k], i);
             if (loop_decides(loop, dims[i + 1])) {

@@ -14,7 +14,7 @@ static bool is_progression(Value indices, int axis, Size length, Stepping *stepp
     const Value source = without_broadcast(indices);
     Size items[MAX_SYMBOLIC_ITEMS];
     const Size count = dim_of(indices, axis);
-    if (!size_is_fixed(count) || !count.constant ||
+    if (!size_is_fixed(count) || count.constant <= 0 ||
         !size_equal(shape_count(source->shape), count) ||
         !size_equal(dim_of(source, axis), count) || !value_contents(source, items))
         return false;

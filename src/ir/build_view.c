@@ -35,6 +35,7 @@ static Value reshape_within_broadcast(Builder *b, Value x, Shape shape) {
             !size_equal(stored, shape_span(x->shape, runs.groups[g].from, runs.groups[g].from_end)))
             return NULL;
         for (int i = runs.groups[g].to; i < runs.groups[g].to_end; i++)
+            // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a shape with an axis has dims.
             dims[i] = size_is(stored, 1) ? stored : shape.dims[i];
     }
     const Shape inner = {shape.rank, dims};

@@ -99,9 +99,8 @@ Tensor evaluate_known(Arena *arena, Value node) {
         }
     }
     qsort(needed.items, needed.count, sizeof(Slot *), by_id);
-    Slot *slot = NULL;
     for (size_t i = 0; i < needed.count; i++) {
-        slot = needed.items[i];
+        Slot *slot = needed.items[i];
         const Value reader = slot->node;
         Slot **operands = NEW_ARRAY(scratch, Slot *, reader->input_count);
         for (int k = 0; k < reader->input_count; k++)
@@ -112,7 +111,7 @@ Tensor evaluate_known(Arena *arena, Value node) {
             if (operands[k]->last_reader == reader)
                 release(operands[k]);
     }
-    const Tensor result = *slot->tensors;
+    const Tensor result = *needed.items[needed.count - 1]->tensors;
     arena_free(scratch);
     return result;
 }

@@ -26,6 +26,7 @@ const Atom *size_atom_at(const SizeTable *table, int id) {
 }
 
 static SizeTable *table_of(Size a, Size b) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): callers have dealt with two fixed sizes.
     return a.terms ? a.terms->table : b.terms->table;
 }
 

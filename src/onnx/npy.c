@@ -141,7 +141,7 @@ static const unsigned char *in_memory_order(const Header *header, Bytes data) {
     const size_t flip = header->big_endian ? header->word_bytes - 1 : 0;
     if (!data.length || (!flip && (!header->fortran_order || tensor->rank < 2)))
         return data.data;
-    size_t strides[MAX_RANK], stride = item_bytes, source = 0;
+    size_t strides[MAX_RANK] = {0}, stride = item_bytes, source = 0;
     for (int i = 0; i < tensor->rank; i++) {
         const int axis = header->fortran_order ? i : tensor->rank - 1 - i;
         strides[axis] = stride;

@@ -210,7 +210,7 @@ static void fitting_within_a_minimum_narrows_a_dimension(void) {
 // must rule out all the others.
 static void assumptions_rule_out_exactly_what_they_claim(void) {
     int narrowed = 0;
-    for (uint64_t seed = 1; seed <= 4 * ROUNDS; seed++) {
+    for (uint64_t seed = 1; seed <= 4 * (uint64_t)ROUNDS; seed++) {
         Arena *scratch = arena_child(arena);
         const Sample *samples = random_pool(scratch, seed)->samples;
         const Sample *a = &samples[POOL - 1], *b = &samples[seed % POOL];
