@@ -1,0 +1,60 @@
+"""The programs in examples/ do what they say."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from cli_support import PROGRAM, ROOT, tempra
+from generated_support import STRICT, command
+
+EXAMPLES = ROOT / "examples"
+DIGITS = EXAMPLES / "digits"
+
+
+def test_the_demo_predicts_as_onnxruntime_does(tmp_path):
+    tempra(tmp_path, "compile", DIGITS / "digits.onnx", "-o", ".")
+    command(tmp_path, "cc", "-O2", *STRICT, "-I.", DIGITS / "main.c", "digits.c", "-lm")
+    text = command(tmp_path, "./a.out", DIGITS / "held_out.txt")
+
+    table = np.loadtxt(DIGITS / "held_out.txt", dtype=np.float32)
+    peer = onnxruntime.InferenceSession(DIGITS / "digits.onnx")
+    scores = np.concatenate([peer.run(None, {"pixels": row[None, 1:]})[0] for row in table])
+    shown = np.array(re.findall(r"(\d) \( *(\d+)%\)", text), int)
+    assert shown[:, 0].tolist() == scores[:6].argmax(1).tolist()
+    np.testing.assert_allclose(shown[:, 1], 100 * scores[:6].max(1), atol=0.51)
+    right = (scores.argmax(1) == table[:, 0]).sum()
+    assert right >= 180
+    assert f"{right} of 200" in text
+    assert float(re.search(r"Latency: +([\d.]+)", text)[1]) > 0
+
+
+def run_example(folder, script, *modules):
+    for module in modules:
+        pytest.importorskip(module, reason=f"needs {module}; see docs/development.md")
+    result = subprocess.run(
+        [sys.executable, EXAMPLES / script, "-o", folder],
+        env={**os.environ, "TEMPRA": str(PROGRAM), "TEMPRA_CACHE_DIR": str(folder / "cache")},
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    if result.returncode == 77:
+        pytest.skip(result.stderr)
+    print(result.stdout)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_resnet18_sees_a_cat(tmp_path):
+    text = run_example(tmp_path, "resnet18.py", "torch", "timm", "skimage", "onnxscript")
+    assert "cat" in text.splitlines()[1]
+
+
+def test_minilm_finds_the_nearest_sentence(tmp_path):
+    text = run_example(tmp_path, "embeddings.py", "tokenizers", "huggingface_hub")
+    assert "kitten" in text.split("Similarity")[1].splitlines()[1]
