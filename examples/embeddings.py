@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from common import ROOT, Array, download, run_onnxruntime, run_tempra, tempra
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TOLERANCE = 1e-4
@@ -21,9 +21,9 @@ SENTENCES = [
 
 
 def tokenize(tokenizer: Tokenizer, texts: list[str], length: int) -> dict[str, Array]:
-    tokenizer.enable_truncation(length)
-    tokenizer.enable_padding(length=length)
-    rows = tokenizer.encode_batch(texts)
+    tokenizer.truncation = Truncation(max_length=length)
+    tokenizer.padding = Padding(length=length)
+    rows = tokenizer.compile().encode_batch(texts)
     return {
         "input_ids": np.array([row.ids for row in rows], np.int64),
         "attention_mask": np.array([row.attention_mask for row in rows], np.int64),
