@@ -46,10 +46,11 @@ static Value leading_permute(const Value *inputs, int count) {
     return plain_computed ? NULL : leader;
 }
 
-static Value sink(Builder *b, Node node);
+static Value sink_reshape(Builder *b, Node node);
 
+// No second permute is sunk, since operands in two different layouts would take turns for ever.
 static Value sunk_or_kept(Builder *b, Node node) {
-    const Value sunk = sink(b, node);
+    const Value sunk = sink_reshape(b, node);
     return sunk ? sunk : build_like(b, &node, node.inputs);
 }
 
@@ -149,6 +150,15 @@ static bool reshapes_computed(Value value) {
     return value->primitive == PRIM_RESHAPE && is_computed(value);
 }
 
+static Value sink_reshape(Builder *b, Node node) {
+    if (node.primitive == PRIM_REDUCE && reshapes_computed(node.inputs[0]))
+        return sink_reshape_through_reduce(b, node);
+    for (int k = 0; node.primitive == PRIM_MAP && k < node.input_count; k++)
+        if (reshapes_computed(node.inputs[k]))
+            return sink_reshape_through_map(b, node, node.inputs[k]);
+    return NULL;
+}
+
 static Value sink(Builder *b, Node node) {
     Value leader = NULL;
     switch (node.primitive) {
@@ -165,14 +175,7 @@ static Value sink(Builder *b, Node node) {
     case PRIM_GATHER: leader = leading_permute(node.inputs, 1); break;
     default: return NULL;
     }
-    if (leader)
-        return sink_permute(b, node, leader);
-    if (node.primitive == PRIM_REDUCE && reshapes_computed(node.inputs[0]))
-        return sink_reshape_through_reduce(b, node);
-    for (int k = 0; node.primitive == PRIM_MAP && k < node.input_count; k++)
-        if (reshapes_computed(node.inputs[k]))
-            return sink_reshape_through_map(b, node, node.inputs[k]);
-    return NULL;
+    return leader ? sink_permute(b, node, leader) : sink_reshape(b, node);
 }
 
 static Value rule(Rewriter *rewriter, Value old, const Value *inputs) {
