@@ -30,7 +30,18 @@ static void fill_borders(Scheduler *s, Value pad) {
     }
 }
 
+// True for a concat that leaves its first operand, a parameter, where it lies in memory.
+static bool appends_to_parameter(Value node) {
+    return node->primitive == PRIM_CONCAT && node->inputs[0]->primitive == PRIM_INPUT &&
+           node->inputs[0]->graph == node->graph &&
+           size_is(shape_span(node->shape, 0, node->as.axis), 1);
+}
+
 static void schedule_join(Scheduler *s, Value node) {
+    const Access placed = s->accesses[node->id];
+    if (placed.buffer && appends_to_parameter(node) &&
+        placed.buffer == s->accesses[node->inputs[0]->id].buffer)
+        reserve(s, placed, shape_count(node->shape), shape_count(node->inputs[0]->shape));
     storage_of(s, node);
     Size corner[MAX_RANK] = {0};
     for (int k = 0; k < (node->primitive == PRIM_PAD ? 1 : node->input_count); k++) {
@@ -155,7 +166,8 @@ static Access set_aside(Scheduler *s, Value node, int k) {
     bool endangered = false;
     for (int other = 0; other < node->input_count; other++)
         endangered |= from.buffer == carried[other].buffer;
-    if (!endangered || result == s->graph->parameters.items[k])
+    const Access own = access_dense(s->arena, carried[k].buffer, result->shape);
+    if (!endangered || access_equal(from, own, rank_of(result)))
         return from;
     const Access aside = new_buffer(s, result->type, result->shape);
     reserve(s, aside, shape_count(result->shape), fixed(0));
@@ -185,6 +197,14 @@ static void schedule_loop(Scheduler *s, Value node) {
         else if (outputs[k].buffer->kind != BUFFER_GROWING &&
                  !shape_is_found(body->results.items[k]->shape))
             place(s, body->results.items[k], stacked_part(s, node, k));
+    }
+    // A carried value that is appended to grows where it is, so that a trip costs only what it
+    // adds.
+    for (int k = 0; k < node->input_count; k++) {
+        const Value next = body->results.items[k];
+        if (outputs[k].buffer->kind == BUFFER_GROWING && appends_to_parameter(next) &&
+            next->inputs[0] == body->parameters.items[k])
+            s->accesses[next->id] = access_dense(s->arena, outputs[k].buffer, next->shape);
     }
     schedule_nodes(s);
     for (int k = node->input_count; k < node->output_count; k++)
