@@ -100,6 +100,26 @@ static inline int true_positions(void *const *tensors, const int64_t *parameters
     return STATUS_OK;
 }
 
+/* Items that end at ends [items] are each cut into `rows` equal pieces, and laid side by side.
+   Gives positions [total]: where each element then came from, or else where each went. Parameters:
+   items, rows, total, and whether to give where each went. */
+static inline int side_by_side_positions(void *const *tensors, const int64_t *parameters) {
+    const int64_t *ends = (const int64_t *)tensors[0];
+    const int64_t items = parameters[0], rows = parameters[1], total = parameters[2];
+    int64_t *positions = (int64_t *)tensors[1];
+    for (int64_t item = 0, start = 0; item < items && total > 0; start = ends[item++]) {
+        if (rows < 1 || ends[item] < start || ends[item] > total || ends[item] % rows)
+            return STATUS_DIMENSION;
+        const int64_t piece = (ends[item] - start) / rows;
+        for (int64_t row = 0, from = start; row < rows && piece > 0; row++) {
+            const int64_t first = row * (total / rows) + start / rows;
+            for (int64_t to = first; to < first + piece; to++, from++)
+                positions[parameters[3] ? from : to] = parameters[3] ? to : from;
+        }
+    }
+    return STATUS_OK;
+}
+
 /* Sorts row numbers by the rows' contents: a stable sort for each column, from the last. */
 static inline void sort_rows(const void *data, int64_t kind, int64_t rows, int64_t width,
                              int64_t *order, Ranked *scratch) {

@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     Graph *graph;
     Item *results;
+    int *part_counts;  // For each result.
     const char *fault; // Why it is invalid for the shapes at hand, or NULL.
 } Arm;
 
@@ -53,9 +54,10 @@ static bool finish_arms(Op *op, Arm *arms) {
     for (int g = 0; g < 2; g++) {
         graph_resume(op->b, arms[g].graph);
         Values parts = {0};
+        arms[g].part_counts = NEW_ARRAY(op->arena, int, op->output_count);
         for (int k = 0; k < op->output_count; k++) {
             share_form(op, &arms[g].results[k], arms[!g].results[k]);
-            push_parts(op, &parts, arms[g].results[k]);
+            arms[g].part_counts[k] = push_parts(op, &parts, arms[g].results[k]);
         }
         graph_end(op->b, parts.items, (int)parts.count);
     }
@@ -110,9 +112,8 @@ static Value branch(Op *op) {
                     otherwise = arms[1].graph->results.items[k];
         results[k] = then == otherwise ? then : build_result(op->b, node, k);
     }
-    const Value *cursor = results;
-    for (int k = 0; k < op->output_count; k++)
-        set_output_item(op, k, take_parts(op, arms[0].results[k], &cursor));
+    for (int k = 0; k < op->output_count; results += arms[0].part_counts[k++])
+        set_output_item(op, k, item_from_parts(op, arms[0].results[k], results));
     return NULL;
 }
 

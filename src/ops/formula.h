@@ -149,6 +149,9 @@ Value positions_within(Op *op, Shape shape, uint32_t axes);
 static inline Value filled(Op *op, Type type, Shape shape, double value) {
     return build_broadcast(op->b, build_real(op->b, type, value), shape);
 }
+static inline Value flattened(Op *op, Value x) {
+    return view_reshaped(op->b, x, SHAPE(shape_count(x->shape)));
+}
 static inline Value channels_last(Op *op, Value x) {
     return build_move_axis(op->b, x, 1, rank_of(x) - 1);
 }

@@ -91,10 +91,6 @@ Value string_lengths(Op *op, Item strings) {
     return both(op, spans, build_integer(op->b, TYPE_I64, SPAN_START_UNIT - 1));
 }
 
-static Value flattened(Op *op, Value x) {
-    return view_reshaped(op->b, x, SHAPE(shape_count(x->shape)));
-}
-
 Item strings_from_ends(Op *op, Value ends, Value bytes, int64_t longest) {
     const Value flat = flattened(op, ends), zero = scalar_like(op, ends, 0);
     const Value starts = build_slice_axis(op->b, pad_axis(op, flat, zero, 0, fixed(1), fixed(0)), 0,
@@ -135,6 +131,13 @@ Item optional_item(Op *op, Value present, Item value) {
         INVALID(op, "an optional cannot hold a value that is %s", item_kind_name(value.kind));
     return composite_item(op->arena, ITEM_OPTIONAL,
                           (Composite){.present = present, .value = value});
+}
+
+Item optional_value(Op *op, Item item) {
+    if (item.kind != ITEM_OPTIONAL)
+        return item;
+    build_check(op->b, item.composite->present, STATUS_VALUE, "the optional is empty");
+    return item.composite->value;
 }
 
 Item map_item(Op *op, Item keys, Item values) {

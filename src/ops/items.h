@@ -88,6 +88,8 @@ Item sequence_join(Op *op, Item first, Item second);
 // Optionals and maps.
 
 Item optional_item(Op *op, Value present, Item value);
+// What an optional holds; an empty one ends the run. Any other item stands for itself.
+Item optional_value(Op *op, Item item);
 Item map_item(Op *op, Item keys, Item values);
 // Some value of a declared type, for an optional that is empty. Unknown dimensions are 0.
 Item placeholder_item(Op *op, const OnnxType *type);

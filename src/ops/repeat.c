@@ -19,17 +19,17 @@ typedef struct {
     Op *op;
     const Repetition *given;
     Item *initial;
+    int *part_counts; // For each item.
     VECTOR(Part) parts;
     Size trips;
     bool conditional;
     bool counted; // `trips` already says when the condition fails.
-    bool wants_unrolling;
 } Assumptions;
 
 static void split_into_parts(Assumptions *a) {
     Values values = {0};
     for (int k = 0; k < a->given->carried_count; k++)
-        push_parts(a->op, &values, a->initial[k]);
+        a->part_counts[k] = push_parts(a->op, &values, a->initial[k]);
     a->parts.count = 0;
     for (size_t i = 0; i < values.count; i++)
         PUSH(a->op->arena, &a->parts, (Part){.initial = values.items[i]});
@@ -47,9 +47,8 @@ static void assemble(const Assumptions *a, Size done, const Value *stored, Item 
         if (part->step)
             values[i] = add(op, values[i], mul(op, part->step, size_like(op, part->step, done)));
     }
-    const Value *cursor = values;
-    for (int k = 0; k < a->given->carried_count; k++)
-        items[k] = take_parts(op, a->initial[k], &cursor);
+    for (int k = 0; k < a->given->carried_count; values += a->part_counts[k++])
+        items[k] = item_from_parts(op, a->initial[k], values);
 }
 
 static Trip take_trip(Op *op, const Repetition *given, Size iteration, const Item *carried) {
@@ -129,7 +128,7 @@ static bool revise_condition(Assumptions *a, const Loop *loop, Value proceed) {
     return true;
 }
 
-static bool revise_forms(Assumptions *a, const Loop *loop, Trip *trip) {
+static bool revise_forms(Assumptions *a, const Loop *loop, const Trip *trip) {
     Op *op = a->op;
     bool changed = false;
     graph_abandon(op->b, loop->body);
@@ -137,12 +136,9 @@ static bool revise_forms(Assumptions *a, const Loop *loop, Trip *trip) {
         changed |= share_form(op, &a->initial[k], trip->next[k]);
     if (changed) {
         split_into_parts(a);
-        a->wants_unrolling = true;
         return true;
     }
     graph_resume(op->b, loop->body);
-    for (int k = 0; k < a->given->carried_count; k++)
-        share_form(op, &trip->next[k], a->initial[k]);
     return false;
 }
 
@@ -186,26 +182,38 @@ static bool ranks_change(const Assumptions *a, const Value *next) {
     return false;
 }
 
-static bool can_unroll(const Assumptions *a) {
-    return !a->conditional && size_is_fixed(a->trips) && a->trips.constant >= 1 &&
-           a->trips.constant <= MOST_UNROLLED_TRIPS;
+static bool is_short(Size trips) {
+    return size_is_fixed(trips) && trips.constant >= 1 && trips.constant <= MOST_UNROLLED_TRIPS;
 }
 
+static bool carries_list(const Repetition *given) {
+    for (int k = 0; k < given->carried_count; k++)
+        if (given->initial[k].kind == ITEM_SEQUENCE && given->initial[k].composite->listed)
+            return true;
+    return false;
+}
+
+// Returns NULL on meeting a condition that only a run can tell. The trips built up to there are
+// dead code, whose checks a run would meet anyway.
 static const Item *unroll(Op *op, const Repetition *given, int count) {
     Value *stacks = NEW_ARRAY(op->arena, Value, (size_t)count * (size_t)given->stacked_count);
     const Item *carried = given->initial;
-    for (int i = 0; i < count; i++) {
-        const Trip trip = take_trip(op, given, fixed(i), carried);
+    int done = 0;
+    for (bool proceeds = true; proceeds;) {
+        const Trip trip = take_trip(op, given, fixed(done), carried);
         carried = trip.next;
         for (int k = 0; k < given->stacked_count; k++)
-            stacks[k * count + i] = insert_axes(op, trip.stacked[k], 1);
+            stacks[k * count + done] = insert_axes(op, trip.stacked[k], 1);
+        proceeds = ++done < count && !(trip.proceed && is_uniform_real(trip.proceed, 0));
+        if (proceeds && trip.proceed && !is_uniform_real(trip.proceed, 1))
+            return NULL;
     }
     Item *results = NEW_ARRAY(op->arena, Item, given->carried_count + given->stacked_count);
     for (int k = 0; k < given->carried_count; k++)
         results[k] = carried[k];
     for (int k = 0; k < given->stacked_count; k++)
         results[given->carried_count + k] =
-            tensor_item(build_concat(op->b, stacks + k * count, count, 0));
+            tensor_item(build_concat(op->b, stacks + k * count, done, 0));
     return results;
 }
 
@@ -243,44 +251,62 @@ static const Item *end_loop(const Assumptions *a, Loop *loop, const Trip *trip, 
     Item *results = NEW_ARRAY(op->arena, Item, given->carried_count + given->stacked_count);
     assemble(a, a->conditional ? node->symbols[LOOP_COMPLETED] : loop->trips,
              outputs + a->conditional, results);
+    for (int k = 0; k < given->carried_count; k++)
+        if (trip->next[k].kind != ITEM_OPTIONAL)
+            results[k] = optional_value(op, results[k]);
     for (int k = 0; k < given->stacked_count; k++)
         results[given->carried_count + k] = tensor_item(outputs[loop->carried_count + k]);
     return results;
 }
 
+static const Value *next_parts(const Assumptions *a, const Trip *trip) {
+    Values next = {0};
+    for (int k = 0; k < a->given->carried_count; k++) {
+        Item item = trip->next[k];
+        share_form(a->op, &item, a->initial[k]);
+        push_parts(a->op, &next, item);
+    }
+    return next.items;
+}
+
 const Item *repeat(Op *op, const Repetition *given) {
-    if (size_is(given->trips, 1))
-        return unroll(op, given, 1);
+    bool tried_unrolling =
+        size_is(given->trips, 1) || (is_short(given->trips) && carries_list(given));
+    const Item *unrolled = tried_unrolling ? unroll(op, given, (int)given->trips.constant) : NULL;
     const size_t bytes = (size_t)given->carried_count * sizeof(Item);
-    Assumptions a = {
-        .op = op, .given = given, .initial = arena_copy(op->arena, given->initial, bytes)};
-    split_into_parts(&a);
-    for (;;) {
+    Assumptions a = {.op = op,
+                     .given = given,
+                     .initial = arena_copy(op->arena, given->initial, bytes),
+                     .part_counts = NEW_ARRAY(op->arena, int, given->carried_count)};
+    if (!unrolled)
+        split_into_parts(&a);
+    while (!unrolled) {
         Loop loop = begin_loop(&a);
         Item *carried = NEW_ARRAY(op->arena, Item, given->carried_count);
         assemble(&a, loop.iteration, loop.carried + a.conditional, carried);
-        Trip trip = take_trip(op, given, loop.iteration, carried);
+        const Trip trip = take_trip(op, given, loop.iteration, carried);
         if (revise_forms(&a, &loop, &trip))
             continue;
-        Values next = {0};
-        for (int k = 0; k < given->carried_count; k++)
-            push_parts(op, &next, trip.next[k]);
-        if (revise_parts(&a, &loop, next.items))
+        const Value *next = next_parts(&a, &trip);
+        if (revise_parts(&a, &loop, next))
             continue;
         if (revise_condition(&a, &loop, trip.proceed)) {
             graph_abandon(op->b, loop.body);
             continue;
         }
-        const bool reshaped = ranks_change(&a, next.items);
-        if ((a.wants_unrolling || reshaped) && can_unroll(&a)) {
-            graph_abandon(op->b, loop.body);
-            return unroll(op, given, (int)a.trips.constant);
-        }
-        if (reshaped)
+        const bool reshaped = ranks_change(&a, next);
+        const bool unrolls =
+            !tried_unrolling && is_short(a.trips) && (reshaped || carries_list(given));
+        if (!unrolls && reshaped)
             UNSUPPORTED(op,
                         "a carried value changes rank, which needs a trip count that is known when "
                         "compiling and at most %d",
                         MOST_UNROLLED_TRIPS);
-        return end_loop(&a, &loop, &trip, next.items);
+        if (!unrolls)
+            return end_loop(&a, &loop, &trip, next);
+        graph_abandon(op->b, loop.body);
+        unrolled = unroll(op, given, (int)a.trips.constant);
+        tried_unrolling = true;
     }
+    return unrolled;
 }

@@ -16,10 +16,6 @@ static Value orderable(Op *op, Value x, Size *kind) {
     return cast(op, x, type);
 }
 
-static Value flattened(Op *op, Value x) {
-    return view_reshaped(op->b, x, SHAPE(shape_count(x->shape)));
-}
-
 // The written part of a list that a call gives, along with its length as output 0.
 static Value counted_list(Op *op, Value call, int index) {
     const Value list = build_result(op->b, call, index);
