@@ -54,7 +54,7 @@ static Value conv_transpose(Op *op) {
 }
 
 static const Operator rows[] = {
-    OPERATOR("Conv", 1, conv, {2, 3}, "auto_pad dilations group kernel_shape pads strides", WIDEN),
+    OPERATOR("Conv", 1, conv, {2, 3}, CONV_ATTRIBUTES, WIDEN),
     OPERATOR("ConvTranspose", 1, conv_transpose, {2, 3},
              "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
              WIDEN),

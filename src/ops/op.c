@@ -190,6 +190,15 @@ bool attr_flag(Op *op, const char *name, bool otherwise) {
     return attr_int(op, name, otherwise) != 0;
 }
 
+Size attr_count(Op *op, const char *name, int64_t otherwise) {
+    if (!otherwise)
+        require_attr(op, name);
+    const int64_t value = attr_int(op, name, otherwise);
+    if (value < 1 || value > INT32_MAX)
+        INVALID(op, "'%s' is %" PRId64 ", which is out of range", name, value);
+    return fixed(value);
+}
+
 double attr_float(Op *op, const char *name, double otherwise) {
     const OnnxAttribute *attribute = attr_of_kind(op, name, ONNX_ATTRIBUTE_FLOAT);
     return attribute ? attribute->floats[0] : (float)otherwise;

@@ -135,6 +135,8 @@ void require_attr(Op *op, const char *name);
 const OnnxAttribute *attr_of_kind(Op *op, const char *name, OnnxAttributeKind kind);
 int64_t attr_int(Op *op, const char *name, int64_t otherwise);
 bool attr_flag(Op *op, const char *name, bool otherwise);
+// A number from 1 to INT32_MAX. It is required if `otherwise` is 0.
+Size attr_count(Op *op, const char *name, int64_t otherwise);
 double attr_float(Op *op, const char *name, double otherwise);
 const char *attr_string(Op *op, const char *name, const char *otherwise);
 // The position of the string among the words of `choices`, such as "constant reflect edge". The

@@ -28,6 +28,8 @@ Sliding read_sliding(Op *op, Shape x, const Size *taps);
 // The same for a transposed window, with output_padding and output_shape.
 Sliding read_transposed_sliding(Op *op, Shape x, const Size *taps);
 
+#define CONV_ATTRIBUTES "auto_pad dilations group kernel_shape pads strides"
+
 // ONNX's Conv without its bias, under the node's attributes. The operands are laid out as ONNX has
 // them, and so is the result. Narrow floats give float32.
 Value convolve(Op *op, Value x, Value w);

@@ -1,0 +1,149 @@
+// The operators that ONNX Runtime's quantiser writes. Products keep exact integer sums, and the
+// rest are a standard operator between a dequantisation and a quantisation.
+#include "ops/delegate.h"
+#include "ops/microsoft.h"
+#include "ops/quantization.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// The input at `first`, which its scale and zero point follow.
+static Value real_input(Op *op, int first) {
+    return dequantized(op, quantized_input(op, first, first + 1, first + 2));
+}
+
+// QLinearAdd applies Add, and so on.
+static Value standard(Op *op, int opset, const Value *inputs, int count) {
+    return delegate(op, op->row->name + strlen("QLinear"), opset, inputs, count);
+}
+
+static Value qlinear_binary(Op *op) {
+    const Value x = real_input(op, 0), y = real_input(op, 3);
+    return quantized_output(op, standard(op, 13, (Value[]){x, y}, 2), 6, input(op, 0)->type);
+}
+
+static Value unary_in_opset(Op *op, int opset) {
+    const bool moved = attr_flag(op, "channels_last", false) && ranked_input(op, 0, 3, MAX_RANK);
+    const Value x = moved ? channels_first(op, real_input(op, 0)) : real_input(op, 0);
+    const Value y = standard(op, opset, &x, 1);
+    return quantized_output(op, moved ? channels_last(op, y) : y, 3, input(op, 0)->type);
+}
+
+static Value qlinear_unary(Op *op) {
+    return unary_in_opset(op, 13);
+}
+
+static Value qlinear_softmax(Op *op) {
+    require_attr(op, "opset");
+    // Unlike Softmax's, its axis is the last by default in every opset.
+    return unary_in_opset(op, has_attr(op, "axis") && attr_int(op, "opset", 0) < 13 ? 11 : 13);
+}
+
+static Value qlinear_concat(Op *op) {
+    const int count = (op->input_count - 2) / 3;
+    if (op->input_count != 2 + 3 * count)
+        INVALID(op, "each tensor needs a scale and a zero point, but there are %d inputs",
+                op->input_count);
+    Value *parts = NEW_ARRAY(op->arena, Value, count);
+    for (int i = 0; i < count; i++)
+        parts[i] = quantized_output(op, real_input(op, 2 + 3 * i), 0, input(op, 2)->type);
+    return standard(op, 13, parts, count);
+}
+
+static Value qlinear_where(Op *op) {
+    const Value x = real_input(op, 1), y = real_input(op, 4);
+    return quantized_output(op, choose(op, input(op, 0), x, y), 7, input(op, 1)->type);
+}
+
+static Quantized gemm_operand(Op *op, int first, const char *flag, int axis) {
+    const Value x = ranked_input(op, first, 2, 2);
+    return quantized_matrix(op, attr_flag(op, flag, false) ? transposed(op, x) : x, first + 1,
+                            first + 2, axis);
+}
+
+static Value quantized_gemm(Op *op) {
+    const Quantized x = gemm_operand(op, 0, "transA", -2), y = gemm_operand(op, 3, "transB", -1);
+    Value sums = integer_product(op, x, y);
+    if (optional_input(op, 6))
+        sums = add(op, sums, build_broadcast(op->b, input(op, 6), sums->shape));
+    const Value unit = times(op, product_scale(op, x, y), attr_float(op, "alpha", 1));
+    return optional_input(op, 7) ? requantized(op, sums, unit, 7, x.stored->type)
+                                 : mul(op, cast(op, sums, TYPE_F32), unit);
+}
+
+static Value dynamic_quantize_matmul(Op *op) {
+    const Quantized x = quantize_dynamically(op, cast(op, input(op, 0), TYPE_F32));
+    return plus_bias(op, real_product(op, x, quantized_matrix(op, input(op, 1), 2, 3, -1)), 4);
+}
+
+// The optimiser moves whatever multiplied the product into the scales, in either order.
+static Value matmul_integer_to_float(Op *op) {
+    const Quantized x = quantized_matrix(op, input(op, 0), NO_INPUT, 4, -2);
+    const Quantized y = quantized_matrix(op, input(op, 1), NO_INPUT, 5, -1);
+    const Value sums = cast(op, integer_product(op, x, y), TYPE_F32);
+    const Value unit = mul(op, cast(op, input(op, 2), TYPE_F32), cast(op, input(op, 3), TYPE_F32));
+    return cast(op, plus_bias(op, mul(op, sums, build_broadcast(op->b, unit, sums->shape)), 6),
+                input(op, 2)->type);
+}
+
+// An input with `count` items for each column, as [count, columns].
+static Value by_column(Op *op, int index, Size count, Size columns) {
+    return transposed(op, build_reshape(op->b, stored_input(op, index), SHAPE(columns, count)));
+}
+
+// The first `count` fields of each column's bytes, as float32 [count, columns].
+static Value fields_by_column(Op *op, int index, int bits, Size count, Size columns) {
+    if (stored_input(op, index)->type != TYPE_U8)
+        INVALID(op, "input %d must be uint8, not %s", index,
+                type_name(stored_input(op, index)->type));
+    const Size bytes = size_ceil_div(count, fixed(8 / bits));
+    const Value fields = unpack_fields(op, by_column(op, index, bytes, columns), bits, 1);
+    const Value all = replace_axes(op, fields, 0, 2, SHAPE(size_times(bytes, 8 / bits)));
+    return cast(op, build_slice_axis(op->b, all, 0, fixed(0), fixed(1), count), TYPE_F32);
+}
+
+// `accuracy_level` only permits less precision than this has.
+static Value matmul_n_bits(Op *op) {
+    refuse_input(op, 4, "g_idx");
+    refuse_flag(op, "weight_prepacked");
+    const int64_t bits = attr_int(op, "bits", 4);
+    if (bits != 2 && bits != 4 && bits != 8)
+        UNSUPPORTED(op, "'bits' is %" PRId64 "; quantise the model to 2, 4 or 8 bits", bits);
+    const Size depth = attr_count(op, "K", 0), columns = attr_count(op, "N", 0);
+    const Size block = attr_count(op, "block_size", 0), blocks = size_ceil_div(depth, block);
+    const Size padded = size_mul(blocks, block);
+    Quantized w = {replace_axes(op, fields_by_column(op, 1, (int)bits, padded, columns), 0, 1,
+                                SHAPE(blocks, block)),
+                   insert_axes(op, cast(op, by_column(op, 2, blocks, columns), TYPE_F32), 2),
+                   build_real(op->b, TYPE_F32, 1 << (bits - 1))};
+    if (optional_input(op, 3))
+        w.zero = insert_axes(op,
+                             type_is_float(input(op, 3)->type)
+                                 ? cast(op, by_column(op, 3, blocks, columns), TYPE_F32)
+                                 : fields_by_column(op, 3, (int)bits, blocks, columns),
+                             2);
+    const Value weights = replace_axes(op, dequantized(op, w), 0, 2, SHAPE(padded));
+    return plus_bias(op,
+                     matrix_product(op, input(op, 0),
+                                    build_slice_axis(op->b, weights, 0, fixed(0), fixed(1), depth)),
+                     5);
+}
+
+static const Operator rows[] = {
+    MICROSOFT("DynamicQuantizeMatMul", dynamic_quantize_matmul, {3, 5}),
+    MICROSOFT("MatMulIntegerToFloat", matmul_integer_to_float, {4, 7}),
+    MICROSOFT("MatMulNBits", matmul_n_bits, {3, 6},
+              "K N accuracy_level bits block_size weight_prepacked", WIDEN),
+    MICROSOFT("QGemm", quantized_gemm, {5, 9}, "alpha transA transB"),
+    MICROSOFT("QLinearAdd", qlinear_binary, {7, 8}),
+    MICROSOFT("QLinearAveragePool", qlinear_unary, {4, 5},
+              "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"),
+    MICROSOFT("QLinearConcat", qlinear_concat, {5, MANY}, "axis"),
+    MICROSOFT("QLinearGlobalAveragePool", qlinear_unary, {4, 5}, "channels_last"),
+    MICROSOFT("QLinearLeakyRelu", qlinear_unary, {4, 5}, "alpha"),
+    MICROSOFT("QLinearMul", qlinear_binary, {7, 8}),
+    MICROSOFT("QLinearSigmoid", qlinear_unary, {4, 5}),
+    MICROSOFT("QLinearSoftmax", qlinear_softmax, {4, 5}, "axis opset"),
+    MICROSOFT("QLinearWhere", qlinear_where, {8, 9}),
+};
+DEFINE_FAMILY(microsoft_quantized, rows);
