@@ -104,6 +104,7 @@ void loop_begin(Builder *b, Loop *loop) {
     PUSH(b->arena, &symbols, size_found(table, 0, &loop->trips));
     loop->iteration = symbols.items[LOOP_ITERATION];
     loop->body = graph_begin(b);
+    loop->body->iteration = loop->iteration;
     for (int k = 0; k < loop->carried_count; k++) {
         Size dims[MAX_RANK];
         for (int i = 0; i < rank_of(initial[k]); i++) {

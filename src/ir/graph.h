@@ -123,7 +123,8 @@ struct Graph {
     VECTOR(Value) nodes;
     VECTOR(Value) parameters; // Its PRIM_INPUT nodes, in order.
     VECTOR(Value) results;
-    bool closed; // Building has moved on, so its nodes are out of scope.
+    Size iteration; // Of a loop's body: the loop's iteration. Fixed in any other graph.
+    bool closed;    // Building has moved on, so its nodes are out of scope.
 };
 
 // What an input or output is to the model's users. It is zero for a plain tensor.

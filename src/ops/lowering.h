@@ -50,6 +50,7 @@ typedef struct Lowering {
     Names unranked;       // Inputs that are sequences whose items have no declared rank.
     VECTOR(Size) assumed; // Sizes that were taken not to be 1.
     Guesses guesses;
+    Table appearances; // How often each random node with a seed has been lowered.
 } Lowering;
 
 // The arm of the If to keep, for now.

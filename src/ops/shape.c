@@ -8,22 +8,6 @@ static Value identity(Op *op) {
     return NULL;
 }
 
-static Value dropout(Op *op) {
-    const Value x = input(op, 0);
-    if (optional_input(op, 2)) {
-        Value keeps_all = is_false(op, scalar_input(op, 2));
-        if (optional_input(op, 1)) {
-            const Value ratio = scalar_input(op, 1);
-            keeps_all = either(op, keeps_all, equal(op, ratio, scalar_like(op, ratio, 0)));
-        }
-        build_check(op->b, keeps_all, STATUS_VALUE,
-                    "dropout in training mode is not supported; export the model for inference");
-    }
-    if (wants_output(op, 1))
-        set_output(op, 1, filled(op, op->opset < 10 ? x->type : TYPE_BOOL, x->shape, 1));
-    return x;
-}
-
 static int clamped_axis(int64_t axis, int rank) {
     return (int)min_int(max_int(axis < 0 ? axis + rank : axis, 0), rank);
 }
@@ -214,7 +198,6 @@ static Value space_to_depth(Op *op) {
 
 static const Operator rows[] = {
     OPERATOR("DepthToSpace", 1, depth_to_space, {1, 1}, "blocksize mode"),
-    OPERATOR("Dropout", 1, dropout, {1, 3}, "is_test<7 ratio<12 seed", .outputs = 2),
     OPERATOR("Expand", 8, expand, {2, 2}),
     OPERATOR("Flatten", 1, flatten, {1, 1}, "axis"),
     OPERATOR("Identity", 1, identity, {1, 1}),
