@@ -138,7 +138,7 @@ TEMPRA_API void tempra_options_free(tempra_options *options);
 
 /* Sets an option by its command-line spelling, as in ("--dim", "batch=4") or ("-O0", NULL).
    With a value: --target --cc --runner --dim --shape --const --weights --threads --precision
-   --name --seed --time-limit. With NULL: -O0 --shared --profile --isolate --verify. */
+   --name --seed --time-limit --variant. With NULL: -O0 --shared --profile --isolate --verify. */
 TEMPRA_API tempra_error *tempra_options_set(tempra_options *options, const char *name,
                                             const char *value);
 /* --const from memory, for the input that the tensor names. The data is copied. */

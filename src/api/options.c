@@ -136,6 +136,12 @@ static void set_name(const Setting *setting) {
     setting->options->compile.name = name;
 }
 
+static void set_variant(const Setting *setting) {
+    if (!is_variant(setting->value))
+        refuse(setting, "direct, winograd or threaded");
+    setting->options->compile.variant = setting->value;
+}
+
 static void set_seed(const Setting *setting) {
     setting->options->session.seed =
         whole_number(setting, setting->value, UINT64_MAX, "a whole number");
@@ -188,7 +194,7 @@ static const struct {
     {"--seed", set_seed, true, false},           {"--time-limit", set_time_limit, true, true},
     {"-O0", set_unoptimised, false, true},       {"--verify", set_verify, false, false},
     {"--profile", set_profile, false, false},    {"--shared", set_shared, false, false},
-    {"--isolate", set_isolate, false, true},
+    {"--isolate", set_isolate, false, true},     {"--variant", set_variant, true, true},
 };
 
 static void apply(void *data) {

@@ -5,6 +5,8 @@
 #include "ir/bindings.h"
 #include "target/target.h"
 
+#include <string.h>
+
 typedef enum { WEIGHTS_AUTO, WEIGHTS_SOURCE, WEIGHTS_FILE } WeightsForm;
 
 typedef struct {
@@ -17,6 +19,13 @@ typedef struct {
     bool verify;      // Run the verifier after every pass, as test builds always do.
     bool host;        // Also emit tempra_host_model(), of kernels/host.h.
     bool profile;     // With `host`: time every kernel.
+    // A form of kernel to use wherever it applies, whatever it costs; or NULL. It is for tests.
+    const char *variant;
 } CompileOptions;
+
+// "direct" is never Winograd, and "threaded" splits even small work among the threads.
+static inline bool is_variant(const char *name) {
+    return !strcmp(name, "direct") || !strcmp(name, "winograd") || !strcmp(name, "threaded");
+}
 
 #endif

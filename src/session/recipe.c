@@ -57,6 +57,7 @@ static void add_bindings(Hasher *hasher, const Bindings *bindings) {
 static void add_options(Hasher *hasher, const CompileOptions *options) {
     hasher_add_string(hasher, options->name);
     hasher_add_string(hasher, options->target.name);
+    hasher_add_string(hasher, options->variant ? options->variant : "");
     add_bindings(hasher, &options->bindings);
     const int64_t choices[] = {options->weights, options->threads, options->unoptimised,
                                options->verify,  options->host,    options->profile};
