@@ -82,6 +82,9 @@ TEMPRA_API tempra_error *tempra_suite_run(const tempra_suite *suite, size_t inde
                                           tempra_result **result);
 TEMPRA_API void tempra_result_free(tempra_result *result);
 
+/* Removes the scratch files of a process that died, or was killed, in tempra_suite_run(). */
+TEMPRA_API void tempra_suite_clean_up(long process);
+
 /* The outcome in the light of the expectations: a known failure, an unexpected pass, or itself. */
 TEMPRA_API tempra_outcome tempra_suite_judge(const tempra_suite *suite, size_t index,
                                              tempra_outcome outcome);

@@ -6,6 +6,8 @@
 #include "check/expectations.h"
 #include "check/filter.h"
 #include "check/json_files.h"
+#include "check/peak.h"
+#include "check/problem.h"
 #include "check/trial.h"
 #include "tempra_test.h"
 
@@ -192,6 +194,10 @@ static double time_limit(const tempra_suite *suite) {
     return given > 0 ? given : USUAL_TIME_LIMIT;
 }
 
+static bool is_timed_case(const Case *test) {
+    return test->problem && test->problem->is_timed;
+}
+
 static void add_entry(tempra_suite *suite, const Case *test, Platform *platform,
                       const char *label) {
     Arena *arena = suite->arena;
@@ -206,10 +212,13 @@ static void add_entry(tempra_suite *suite, const Case *test, Platform *platform,
     if (!expectation && is_built)
         expectation = expectations_find(
             &suite->expectations, arena_printf(arena, "%s@%s", test->name, platform->target.name));
+    const bool is_timed = is_timed_case(test);
     const tempra_case described = {.name = name,
                                    .path = test->path,
                                    .target = is_built ? label : NULL,
                                    .known_failure = expectation ? expectation->reason : NULL,
+                                   .is_timed = is_timed,
+                                   .operations = is_timed ? problem_operations(test->problem) : 0,
                                    .time_limit = time_limit(suite)};
     PUSH(arena, &suite->entries, (Entry){described, test, platform, expectation});
 }
@@ -230,7 +239,11 @@ static void collect(void *data) {
     const Cases cases = find_cases(suite->arena, call->paths, call->count);
     suite->entries.count = 0;
     for (size_t i = 0; i < cases.count; i++)
-        add_case(suite, &cases.items[i]);
+        if (!is_timed_case(&cases.items[i]))
+            add_case(suite, &cases.items[i]);
+    for (size_t i = 0; suite->perf && i < cases.count; i++)
+        if (is_timed_case(&cases.items[i]))
+            add_case(suite, &cases.items[i]);
     const tempra_case **list = NEW_ARRAY(suite->arena, const tempra_case *, suite->entries.count);
     for (size_t i = 0; i < suite->entries.count; i++)
         list[i] = &suite->entries.items[i].described;
@@ -247,14 +260,19 @@ tempra_error *tempra_suite_collect(tempra_suite *suite, const char *const *paths
 }
 
 static void prepare_platform(const tempra_suite *suite, Platform *platform) {
-    bool is_used = false;
-    for (size_t i = 0; i < suite->entries.count; i++)
-        is_used |= suite->entries.items[i].platform == platform;
+    bool is_used = false, is_timed = false;
+    for (size_t i = 0; i < suite->entries.count; i++) {
+        const Entry *entry = &suite->entries.items[i];
+        is_used |= entry->platform == platform;
+        is_timed |= entry->platform == platform && entry->described.is_timed;
+    }
     if (!is_used)
         return;
     platform_probe(suite->arena, platform, &suite->options->session);
     if (!platform->problem && platform->emulated && suite->trial.shared)
         platform->problem = "saved libraries run only on this machine, not under a runner";
+    if (is_timed && !platform->problem && !platform->emulated)
+        platform->peak = measure_peak(suite->arena, &platform->target, &suite->options->session);
 }
 
 static void prepare(void *data) {
@@ -328,6 +346,15 @@ tempra_error *tempra_suite_run(const tempra_suite *suite, size_t index,
 
 void tempra_result_free(tempra_result *result) {
     api_result_free(result);
+}
+
+static void clean_up(Arena *arena, void *process) {
+    cache_clean_up_after(arena, *(const long *)process);
+}
+
+void tempra_suite_clean_up(long process) {
+    // Whatever stays is swept by a later build.
+    tempra_error_free(api_call(clean_up, &process, false));
 }
 
 tempra_outcome tempra_suite_judge(const tempra_suite *suite, size_t index, tempra_outcome outcome) {

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/table.h"
 #include "base/text.h"
+#include "check/problem.h"
 #include "session/library.h"
 
 #include <dirent.h>
@@ -108,6 +109,12 @@ static void add_library(Search *search, const char *path) {
         PUSH(arena, &search->cases, found);
 }
 
+static void add_generated(Search *search, Cases cases) {
+    for (size_t i = 0; i < cases.count; i++)
+        if (is_new(search, cases.items[i].name))
+            PUSH(search->arena, &search->cases, cases.items[i]);
+}
+
 // The file named `usual`, or else the first with that ending; or NULL.
 static const char *pick_file(Words paths, const char *usual, const char *ending) {
     const char *choice = NULL;
@@ -137,18 +144,23 @@ static void search_folder(Search *search, const char *folder) {
             search_folder(search, path);
         else if (ends_with(path, ".onnx"))
             add_model(search, path);
+        else if (ends_with(path, ".shapes"))
+            add_generated(search, table_cases(arena, path));
     }
 }
 
 static void search_operand(Search *search, const char *path) {
     struct stat status;
-    if (stat(path, &status) != 0) {
-        const int code = errno;
+    const int code = stat(path, &status) == 0 ? 0 : errno;
+    if (code && is_problem_name(path))
+        add_generated(search, line_cases(search->arena, path));
+    else if (code)
         fail(arena_errors(search->arena), ERROR_INPUT, "cannot find cases in %s: %s",
              printable(search->arena, path), strerror(code));
-    }
-    if (S_ISDIR(status.st_mode))
+    else if (S_ISDIR(status.st_mode))
         search_folder(search, path);
+    else if (ends_with(path, ".shapes") || ends_with(path, ".txt"))
+        add_generated(search, table_cases(search->arena, path));
     else if (is_native_code(path))
         add_library(search, path);
     else

@@ -2,10 +2,11 @@
 #include "check/subject.h"
 
 #include "base/text.h"
+#include "check/guard.h"
 #include "ir/evaluate.h"
 #include "ir/verify.h"
 #include "ops/lower.h"
-#include "session/cache_folder.h"
+#include "session/signature.h"
 
 #include <string.h>
 
@@ -88,6 +89,14 @@ static Values values_of(Arena *arena, const tempra_tensor *views, size_t count) 
     return values;
 }
 
+Values subject_sample_inputs(const Trial *trial, const Subject *subject) {
+    const Session *session = subject->session;
+    return values_of(
+        trial->arena,
+        signature_sample(trial->arena, &session->values, &session->model, trial->session.seed),
+        session->values.input_count);
+}
+
 static Values run_session(Trial *trial, const Session *session, Values inputs, Timing *timing) {
     Arena *arena = trial->arena;
     Run run = {.inputs = views_of(arena, inputs), .input_count = inputs.count, .timing = timing};
@@ -97,6 +106,15 @@ static Values run_session(Trial *trial, const Session *session, Values inputs, T
     }
     arena_defer(arena, release_tensors, run.outputs);
     return values_of(arena, run.outputs->items, run.outputs->count);
+}
+
+// The guards cost time, so timed runs come afterwards and go without.
+static Values run_library(Trial *trial, const Session *session, Values inputs, Timing *timing) {
+    const Guarded *guarded = guard_session(trial->arena, session);
+    const Values outputs = run_session(trial, &guarded->session, inputs, NULL);
+    if (guarded->overrun)
+        trial_end(trial, TEMPRA_OUTCOME_OVERRUN, guarded->overrun);
+    return timing ? run_session(trial, session, inputs, timing) : outputs;
 }
 
 typedef struct {
@@ -143,6 +161,8 @@ Values subject_run(Trial *trial, const Subject *subject, Values inputs, Timing *
             continue;
         PUSH(trial->arena, &live, inputs.items[i]);
     }
-    return subject->module ? run_evaluator(trial, subject->module, live)
-                           : run_session(trial, subject->session, live, timing);
+    if (subject->module)
+        return run_evaluator(trial, subject->module, live);
+    return (subject->session->program ? run_session : run_library)(trial, subject->session, live,
+                                                                   timing);
 }

@@ -21,6 +21,9 @@ Subject subject_reference(Trial *trial, const OnnxModel *model, Bindings binding
 // Returns the outputs, or ends the trial. `timing` is NULL unless the run is to be timed.
 Values subject_run(Trial *trial, const Subject *subject, Values inputs, Timing *timing);
 
+// Seeded inputs for a subject that has a session.
+Values subject_sample_inputs(const Trial *trial, const Subject *subject);
+
 // The user's bindings, and those without which the model cannot be compiled for these inputs.
 Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs);
 

@@ -23,6 +23,12 @@ Tolerance trial_tolerance(const Trial *trial, Tolerance usual) {
                        given.absolute < 0 ? usual.absolute : given.absolute};
 }
 
+void trial_require(Trial *trial, const char *requirement) {
+    const char *lack = platform_lack(trial->arena, trial->platform, requirement);
+    if (lack)
+        trial_end(trial, TEMPRA_OUTCOME_SKIPPED, lack);
+}
+
 static void apply_settings(Trial *trial) {
     Arena *arena = trial->arena;
     const Case *test = trial->test;
@@ -33,11 +39,8 @@ static void apply_settings(Trial *trial) {
     if (path && access(path, F_OK) == 0)
         read_case_settings(arena, path, &tolerance, &requirements);
     trial->options.tolerance = trial_tolerance(trial, tolerance);
-    for (size_t i = 0; i < requirements.count; i++) {
-        const char *lack = platform_lack(arena, trial->platform, requirements.items[i]);
-        if (lack)
-            trial_end(trial, TEMPRA_OUTCOME_SKIPPED, lack);
-    }
+    for (size_t i = 0; i < requirements.count; i++)
+        trial_require(trial, requirements.items[i]);
 }
 
 static void try_case(void *data) {
@@ -52,8 +55,13 @@ static void try_case(void *data) {
                   "the folder has data sets, but neither a model.onnx nor a model.so");
     if (test->has_data_sets)
         try_data_sets(trial);
+    else if (trial->options.evaluate && !test->library)
+        trial_end(trial, TEMPRA_OUTCOME_SKIPPED,
+                  "it has no data sets to hold the evaluator against");
+    else if (test->problem)
+        try_generated(trial);
     else
-        trial_end(trial, TEMPRA_OUTCOME_SKIPPED, "a model without data sets cannot be checked yet");
+        try_seeded(trial);
 }
 
 static tempra_outcome outcome_of_error(const Trial *trial, ErrorKind kind) {

@@ -34,11 +34,15 @@ void trial_run(Trial *trial);
 
 void trial_step(Trial *trial, const char *step, tempra_outcome blame);
 _Noreturn void trial_end(Trial *trial, tempra_outcome outcome, const char *message);
+// Ends it as skipped unless the target meets the requirement.
+void trial_require(Trial *trial, const char *requirement);
 
 // `usual`, with what the user or the case gave in its place.
 Tolerance trial_tolerance(const Trial *trial, Tolerance usual);
 
 // One for each kind of case. They return if it passes.
 void try_data_sets(Trial *trial);
+void try_generated(Trial *trial);
+void try_seeded(Trial *trial);
 
 #endif

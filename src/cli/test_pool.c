@@ -123,6 +123,8 @@ static bool reap(Worker *worker, int *status) {
     if (worker->stopped > 0)
         nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL); // For its compiler to tidy up.
     kill(-worker->process, SIGKILL);
+    if (!worker->mailbox->complete)
+        tempra_suite_clean_up(worker->process);
     waitpid(worker->process, status, 0);
     worker->process = 0;
     return true;

@@ -1,7 +1,7 @@
 // The cache is a folder of folders, and takes no global lock:
 //   KEY/          an entry: "product", and its "digest". It appears whole, by a rename.
 //   failed-KEY/   the files of a failed build.
-//   work-XXXXXX/  scratch, locked by its user. One that nobody has locked was left by a kill.
+//   work-PID-*/   scratch, locked by its user. One that nobody has locked was left by a kill.
 // Two processes that race both build, and the first rename wins.
 #include "session/cache.h"
 
@@ -71,11 +71,16 @@ static void release_scratch(void *resource) {
         close(scratch->lock);
 }
 
+static const char *scratch_prefix(Arena *arena, long process) {
+    return arena_printf(arena, "work-%ld-", process);
+}
+
 static Scratch *scratch_new(Arena *arena, const char *parent) {
     Scratch *scratch = NEW(arena, Scratch);
     *scratch = (Scratch){.lock = -1, .owner = getpid()};
     arena_defer(arena, release_scratch, scratch);
-    scratch->path = mkdtemp(arena_printf(arena, "%s", path_join(arena, parent, "work-XXXXXX")));
+    scratch->path = mkdtemp(
+        arena_printf(arena, "%sXXXXXX", path_join(arena, parent, scratch_prefix(arena, getpid()))));
     if (!scratch->path) {
         const int code = errno;
         fail(arena_errors(arena), ERROR_SYSTEM,
@@ -203,18 +208,30 @@ static Entry weigh(Arena *arena, int parent, const char *name) {
     return entry;
 }
 
-static void sweep_if_abandoned(int parent, const char *name) {
+static void sweep_if_abandoned(int parent, const char *name, bool user_has_ended) {
     const int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
         return;
     struct stat status;
-    if (fstat(descriptor, &status) == 0 && status.st_mtime + ABANDONED_SECONDS < time(NULL) &&
+    if (fstat(descriptor, &status) == 0 &&
+        (user_has_ended || status.st_mtime + ABANDONED_SECONDS < time(NULL)) &&
         flock(descriptor, LOCK_EX | LOCK_NB) == 0)
         remove_tree(parent, name);
     close(descriptor);
 }
 
 static void close_folder(void *folder) {
+    closedir(folder);
+}
+
+void cache_clean_up_after(Arena *arena, long process) {
+    const char *path = cache_folder_find(arena), *prefix = scratch_prefix(arena, process);
+    DIR *folder = opendir(path ? path : temporary_folder(arena));
+    if (!folder)
+        return;
+    for (const char *name; (name = next_name(folder));)
+        if (strncmp(name, prefix, strlen(prefix)) == 0)
+            sweep_if_abandoned(dirfd(folder), name, true);
     closedir(folder);
 }
 
@@ -227,7 +244,7 @@ static void trim(const Cache *cache, const char *newest) {
         VECTOR(Entry) entries = {0};
         for (const char *name; (name = next_name(folder));) {
             if (strncmp(name, "work-", strlen("work-")) == 0)
-                sweep_if_abandoned(dirfd(folder), name);
+                sweep_if_abandoned(dirfd(folder), name, false);
             else if (strcmp(name, newest) != 0)
                 PUSH(arena, &entries, weigh(arena, dirfd(folder), name));
         }

@@ -22,6 +22,9 @@ void cache_store(Cache *cache, const Digest *key, const char *name);
 // Keeps the scratch folder, until it is evicted like an entry, and returns its new path.
 const char *cache_keep_scratch(Cache *cache, const Digest *key);
 
+// Removes the scratch folders that a process which has died left behind.
+void cache_clean_up_after(Arena *arena, long process);
+
 // Creates a folder within `parent` that is removed when the arena is freed.
 const char *scratch_folder(Arena *arena, const char *parent);
 

@@ -183,7 +183,7 @@ void signature_narrow(Arena *arena, HostModel *model, const Bindings *bindings) 
         narrow_to_shape(arena, &values, model, dims, &bindings->shapes.items[i]);
 }
 
-static void fill_at_random(Tensor *tensor, uint64_t *state) {
+void fill_at_random(Tensor *tensor, uint64_t *state) {
     const int64_t count = tensor_count(tensor);
     const bool is_byte = type_is_integer(tensor->type) && type_bytes(tensor->type) == 1;
     for (int64_t i = 0; i < count; i++) {

@@ -24,6 +24,9 @@ int64_t signature_default_size(const HostDim *dim);
 const tempra_tensor *signature_sample(Arena *arena, const ModelValues *values,
                                       const HostModel *model, uint64_t seed);
 
+// Draws a new tensor's elements in the same way, and advances the state.
+void fill_at_random(Tensor *tensor, uint64_t *state);
+
 // SplitMix64's scrambler, which takes 0 to 0.
 static inline uint64_t mix_bits(uint64_t x) {
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9u;
