@@ -38,7 +38,7 @@ static Plan *run_stages(Arena *arena, const struct OnnxModel *model, Progress *p
     if (!options->unoptimised)
         module = absorb_into_weights(module);
     after(progress, "optimise", module);
-    module = prepare_for_cpu(module, &options->target);
+    module = prepare_for_cpu(module, options);
     module = after(progress, "prepare", rewrite_module(module, NULL, NULL));
     Plan *plan = schedule_module(module, !options->unoptimised);
     plan_memory(plan);

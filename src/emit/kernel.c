@@ -1,6 +1,8 @@
 // Wrapping a kernel's statements in a function, once for each distinct text.
 #include "emit/kernel.h"
 
+#include "compile/variant.h"
+
 #include <string.h>
 
 // Waking another thread takes about as long as this many operations.
@@ -21,10 +23,11 @@ static bool can_fail(const Kernel *kernel) {
     return false;
 }
 
-static bool is_worth_threads(const Kernel *kernel) {
+static bool is_worth_threads(const CompileOptions *options, const Kernel *kernel) {
     // Moving an element costs about what ten operations in registers do.
     const Size work = size_add(kernel->operations, size_times(shape_count(kernel->shape), 10));
-    return !can_fail(kernel) && size_highest(work) >= LEAST_THREADED_WORK;
+    return !can_fail(kernel) &&
+           (size_highest(work) >= LEAST_THREADED_WORK || wants_variant(options, "threaded"));
 }
 
 static void write_task(Writer *w, const char *const *types, const char *const *names,
@@ -78,7 +81,7 @@ const KernelSignature *define_kernel(KernelSet *set, const Kernel *kernel) {
         .sizes = size_scope(scratch, set->module, set->fields),
         .helpers = {.text = {.arena = scratch}},
         .code = {{.arena = scratch}, 1},
-        .parts = is_worth_threads(kernel) ? set->options->threads : 1,
+        .parts = is_worth_threads(set->options, kernel) ? set->options->threads : 1,
     };
     if (kernel->anchor)
         write_anchor_kernel(&function);

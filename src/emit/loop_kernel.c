@@ -188,6 +188,8 @@ static void write_vector_loops(Nest *nest, int axis, int end, Writing *write_ins
     }
     nest->copies = 1;
     if (left) {
+        if (known && left == count.constant)
+            line(nest->w, "(void)i%d;", axis);
         nest->body.lanes = known ? c_integer(nest->arena, left) : "lanes";
         if (!known) {
             line(nest->w, "if (i%d < %s) {", axis, limit);

@@ -79,12 +79,14 @@ typedef struct {
 
 // Plain numbers, zero where a primitive does not use them.
 typedef struct {
-    MapOp op;       // map, reduce, scan, window; scatter, where MAP_SELECT means assignment
-    int32_t axis;   // unfold, concat, scan, gather, scatter; result: which output
-    uint32_t axes;  // reduce: a bit for each
-    int32_t groups; // conv
-    int32_t panel;  // pack; matmul and conv, if their second operand is packed
-    int32_t status; // require, check
+    MapOp op;        // map, reduce, scan, window; scatter, where MAP_SELECT means assignment
+    int32_t axis;    // unfold, concat, scan, gather, scatter; result: which output
+    uint32_t axes;   // reduce: a bit for each
+    int32_t groups;  // conv
+    int32_t panel;   // pack; matmul and conv, if their second operand is packed
+    int32_t patch;   // conv: if set, its weights are in Winograd form for patches of this size
+    int32_t scratch; // conv: floats of working memory that its kernel needs
+    int32_t status;  // require, check
     int32_t conditional, reversed; // loop
     uint8_t order[MAX_RANK];       // permute: axis i is axis order[i] of the operand
 } Attributes;

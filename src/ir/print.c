@@ -38,6 +38,8 @@ static void print_attributes(Text *text, Value node) {
     }
     if (as->panel)
         text_printf(text, " panel=%d", as->panel);
+    if (as->patch)
+        text_printf(text, " patch=%d", as->patch);
     if (node->size_count)
         text_printf(text, " %s", shape_text(text->arena, (Shape){node->size_count, node->sizes}));
     if (node->symbol_count)

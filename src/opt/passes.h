@@ -2,8 +2,8 @@
 #ifndef TEMPRA_OPT_PASSES_H
 #define TEMPRA_OPT_PASSES_H
 
+#include "compile/options.h"
 #include "ir/graph.h"
-#include "target/target.h"
 
 // Moves permutes and reshapes toward the outputs until they cancel. Afterwards the order of a
 // computed value's axes is its order in memory, and maps sit directly on what they read.
@@ -15,6 +15,6 @@ Module *absorb_into_weights(const Module *module);
 
 // Spells every product and window in a form that a CPU kernel exists for, and packs weights.
 // Spoils the graph for other targets and for further optimisation.
-Module *prepare_for_cpu(const Module *module, const Target *target);
+Module *prepare_for_cpu(const Module *module, const CompileOptions *options);
 
 #endif

@@ -3,6 +3,7 @@
 #include "opt/passes.h"
 
 #include "ir/rewrite.h"
+#include "opt/winograd.h"
 #include "target/tile.h"
 
 enum {
@@ -11,13 +12,7 @@ enum {
     FEW_CHANNELS = 16,
     // With no more rows than this, packing a live operand costs more than it saves.
     FEW_ROWS = 8,
-    // What a free size is taken to be.
-    TYPICAL_SIZE = 240,
 };
-
-static int64_t typical(Size size) {
-    return size_is_fixed(size) ? size.constant : min_int(size_highest(size), TYPICAL_SIZE);
-}
 
 static Value with_unit_axis(Builder *b, Value x, int axis) {
     Size dims[MAX_RANK + 1];
@@ -130,8 +125,8 @@ static Value prepare_matmul(Builder *b, const Target *target, Value old, Value x
                    shape_with(b->arena, without_broadcast(y)->shape, rank - 1, dim_of(y, -1)),
                    rank - 2, dim_of(y, -2)));
     const bool shared = size_is(shape_span(stored->shape, 0, rank - 2), 1);
-    const int64_t rows = typical(shape_span(old->shape, shared ? 0 : rank - 2, rank - 1));
-    const int64_t columns = typical(dim_of(y, -1)), depth = typical(dim_of(y, -2)),
+    const int64_t rows = typical_size(shape_span(old->shape, shared ? 0 : rank - 2, rank - 1));
+    const int64_t columns = typical_size(dim_of(y, -1)), depth = typical_size(dim_of(y, -2)),
                   lanes = target->lanes;
     // A tile wastes lanes on few columns, while a dot product ends with a slow sum across lanes.
     const bool narrow = lanes > 1 && columns < lanes &&
@@ -149,18 +144,22 @@ static Value prepare_matmul(Builder *b, const Target *target, Value old, Value x
     return with_packed(b, *old, x, view_broadcast(b, packed, (Shape){rank + 1, dims}), panel);
 }
 
-static Value prepare_conv(Builder *b, const Target *target, Value old, Value x, Value w) {
+static Value prepare_conv(Builder *b, const CompileOptions *options, Value old, Value x, Value w) {
     const int rank = rank_of(old);
     const Size groups = fixed(old->as.groups), features = size_div(dim_of(w, -1), groups);
     if (old->as.groups > 1 && size_is(dim_of(w, -2), 1) && size_is(features, 1))
         return NULL;
+    const Target *target = &options->target;
+    const Value transformed = try_winograd(b, options, old, x, w);
+    if (transformed)
+        return transformed;
     Node node = *old;
     Window windows[MAX_RANK];
     if (dim_of(w, -2).constant < FEW_CHANNELS) {
         x = pad_for(b, old, x, windows);
         node.windows = windows;
     }
-    const int64_t rows = typical(shape_span(old->shape, 0, rank - 1));
+    const int64_t rows = typical_size(shape_span(old->shape, 0, rank - 1));
     const int panel = tile_vectors(target, rows, features.constant) * target->lanes;
     w = view_reshaped(b, cast_last(b, w),
                       SHAPE(shape_span(w->shape, 0, rank - 1), groups, features));
@@ -176,14 +175,15 @@ static bool has_tuned_kernel(Value old, const Value *inputs) {
 
 static Value rule(Rewriter *rewriter, Value old, const Value *inputs) {
     Builder *b = rewriter->b;
+    const CompileOptions *options = rewriter->data;
     uint32_t taps;
     if (old->folded)
         return NULL;
     switch (old->primitive) {
-    case PRIM_MATMUL: return prepare_matmul(b, rewriter->data, old, inputs[0], inputs[1]);
+    case PRIM_MATMUL: return prepare_matmul(b, &options->target, old, inputs[0], inputs[1]);
     case PRIM_CONV:
         if (has_tuned_kernel(old, inputs))
-            return prepare_conv(b, rewriter->data, old, inputs[0], inputs[1]);
+            return prepare_conv(b, options, old, inputs[0], inputs[1]);
         return conv_as_sum(b, old, inputs[0], inputs[1]);
     case PRIM_WINDOW: {
         if (has_tuned_kernel(old, inputs))
@@ -195,6 +195,6 @@ static Value rule(Rewriter *rewriter, Value old, const Value *inputs) {
     }
 }
 
-Module *prepare_for_cpu(const Module *module, const Target *target) {
-    return rewrite_module(module, rule, (void *)target);
+Module *prepare_for_cpu(const Module *module, const CompileOptions *options) {
+    return rewrite_module(module, rule, (void *)options);
 }

@@ -14,7 +14,11 @@ static const char *with_taps(Arena *arena, const char *name, Value anchor) {
 const char *kernel_kind(Arena *arena, const Kernel *kernel) {
     const Value anchor = kernel->anchor;
     if (anchor && anchor->primitive == PRIM_CONV)
-        return with_taps(arena, is_depthwise(anchor) ? "depthwise" : "conv", anchor);
+        return with_taps(arena,
+                         is_depthwise(anchor) ? "depthwise"
+                         : anchor->as.patch   ? "winograd"
+                                              : "conv",
+                         anchor);
     if (anchor && anchor->primitive == PRIM_WINDOW)
         return with_taps(arena, "pool", anchor);
     if (anchor)

@@ -111,6 +111,8 @@ static void add_anchor_operands(Scheduler *s, Kernel *kernel, Value anchor) {
                                                       : 1;
         add_operand(s, kernel, memory_of(s, input, rank_of(input) - dense_axes), false);
     }
+    if (anchor->as.scratch)
+        add_operand(s, kernel, new_buffer(s, TYPE_F32, SHAPE(fixed(anchor->as.scratch))), true);
 }
 
 static int term_for_input(Scheduler *s, Kernel *kernel, const Group *group, const int *terms,

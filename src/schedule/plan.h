@@ -65,7 +65,8 @@ typedef struct {
 } Operand;
 
 // Runs its terms at every point of `shape`. With an anchor they are its epilogue, and the anchor's
-// own operands come first. A pack has no terms, and its result is the second operand.
+// own operands come first, and then its scratch memory if it has any. A pack has no terms, and its
+// result is the second operand.
 typedef struct {
     Value anchor; // A matmul, conv, window or pack; or NULL.
     Shape shape;

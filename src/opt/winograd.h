@@ -1,0 +1,15 @@
+// The Winograd form of a convolution, for prepare_for_cpu() and the emitter.
+#ifndef TEMPRA_OPT_WINOGRAD_H
+#define TEMPRA_OPT_WINOGRAD_H
+
+#include "compile/options.h"
+#include "ir/builder.h"
+#include "target/winograd.h"
+
+// The sizes that the convolution is tuned for, with guesses for those that are free.
+ConvSizes conv_sizes(Value conv);
+
+// `conv` on x and w in Winograd form, or NULL if it has none or is better without.
+Value try_winograd(Builder *b, const CompileOptions *options, Value conv, Value x, Value w);
+
+#endif
