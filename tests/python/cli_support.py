@@ -25,7 +25,7 @@ def tempra(folder, *arguments, status=0, stdout=subprocess.PIPE, **environment):
         timeout=120,
         check=False,
     )
-    assert result.returncode == status, result.stderr
+    assert result.returncode == status, f"{result.stderr}{result.stdout}"
     return result
 
 
