@@ -77,24 +77,24 @@ static char *guarded(size_t bytes, int at_end, const char *input) {
 }
 
 int main(void) {
-    static float first_scores[2 * 11], first_hidden[2 * 7 * 37];
+    static float scores_0[2 * 11], hidden_0[2 * 7 * 37];
     for (int trial = 0; trial < 130; trial++) {
         const int at_end = trial % 2, shift = trial / 2, dirt = trial % 3 ? 0xff : trial;
         const size_t bytes = NET_WORKSPACE_BYTES + (size_t)shift;
         char *block = memset(guarded(bytes, at_end, NULL), dirt, bytes);
         void *image = guarded(2 * 3 * 13 * 13 * sizeof(float), at_end, "image.bin");
         void *ids = guarded(2 * 7 * sizeof(int64_t), at_end, "ids.bin");
-        void *scores = memset(guarded(sizeof first_scores, at_end, NULL), dirt, sizeof first_scores);
-        void *hidden = memset(guarded(sizeof first_hidden, at_end, NULL), dirt, sizeof first_hidden);
+        void *scores = memset(guarded(sizeof scores_0, at_end, NULL), dirt, sizeof scores_0);
+        void *hidden = memset(guarded(sizeof hidden_0, at_end, NULL), dirt, sizeof hidden_0);
         assert(net_run(block + (at_end ? 0 : shift), image, ids, scores, hidden) == 0);
         for (int i = 0; i < shift; i++)
             assert(block[(at_end ? NET_WORKSPACE_BYTES : 0) + i] == (char)dirt);
         if (trial == 0) {
-            save("scores.bin", memcpy(first_scores, scores, sizeof first_scores), sizeof first_scores);
-            save("hidden.bin", memcpy(first_hidden, hidden, sizeof first_hidden), sizeof first_hidden);
+            save("scores.bin", memcpy(scores_0, scores, sizeof scores_0), sizeof scores_0);
+            save("hidden.bin", memcpy(hidden_0, hidden, sizeof hidden_0), sizeof hidden_0);
         }
-        assert(memcmp(first_scores, scores, sizeof first_scores) == 0);
-        assert(memcmp(first_hidden, hidden, sizeof first_hidden) == 0);
+        assert(memcmp(scores_0, scores, sizeof scores_0) == 0);
+        assert(memcmp(hidden_0, hidden, sizeof hidden_0) == 0);
     }
 }
 """
