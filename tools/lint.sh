@@ -16,10 +16,10 @@ if [ "${1-}" = --format ]; then
     exit
 fi
 
-# Checks the files named on standard input, with these compiler flags.
+# Checks the files named on standard input with these compiler flags, and with $checks if it is set.
 tidy() {
     xargs -P "$(getconf _NPROCESSORS_ONLN)" -I FILE \
-        clang-tidy --quiet FILE -- -x c -fno-caret-diagnostics "$@"
+        clang-tidy --quiet ${checks:+"--checks=$checks"} FILE -- -x c -fno-caret-diagnostics "$@"
 }
 
 # Headers are checked through the sources that include them.
@@ -30,8 +30,12 @@ tidy_sources() {
 
 # vector_x86.h and vector_gnu.h are parts of the vector layers, and are checked through them.
 tidy_kernels() {
+    # Kernels are inlined with literal sizes. Seeing one alone, the analyzer assumes sizes that
+    # contradict each other, and then finds parts of a tile unset.
+    local unset_values=-clang-analyzer-core.CallAndMessage,-clang-analyzer-core.uninitialized.*
     local status=0
-    files 'kernels/*.[ch]' ':!kernels/vector_*.h' | tidy -std=c99 || status=1
+    files 'kernels/*.c' | tidy -std=c99 || status=1
+    files 'kernels/*.h' ':!kernels/vector_*.h' | checks=$unset_values tidy -std=c99 || status=1
     if [ "$(uname -m)" = x86_64 ]; then
         echo kernels/vector_avx2.h | tidy -std=c99 -march=haswell || status=1
         echo kernels/vector_avx512.h | tidy -std=c99 -march=skylake-avx512 || status=1
