@@ -54,7 +54,7 @@ static const tempra_tensor *labels_of(Arena *arena, const HostTensor *tensor) {
 static tempra_value_info *read_info(Reading *reading) {
     Arena *arena = reading->arena;
     tempra_value_info *info = NEW(arena, tempra_value_info);
-    const char form = *reading->form ? *reading->form++ : HOST_FORM_TENSOR;
+    const int form = *reading->form ? *reading->form++ : HOST_FORM_TENSOR;
     *info = (tempra_value_info){.name = reading->name, .data_dependent = !reading->is_input};
     if (form == HOST_FORM_SEQUENCE) {
         tempra_value_info *item = read_info(reading);
@@ -363,6 +363,7 @@ static void add_placeholder(Taking *taking, const tempra_value_info *info) {
 
 static void add_value(Taking *taking, const tempra_value_info *info, const tempra_tensor *given) {
     Arena *arena = taking->arena;
+    ASSERT(arena_errors(arena), given || info->type == TEMPRA_OPTIONAL);
     size_t count = given != NULL;
     if (info->type == TEMPRA_OPTIONAL) {
         if (given && given->type == TEMPRA_OPTIONAL)
