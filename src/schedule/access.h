@@ -20,4 +20,8 @@ bool access_is_dense(Access access, Shape shape, int first);
 // True if one stride, which goes to *stride, walks all the axes in [first, end).
 bool access_collapses(Access access, Shape shape, int first, int end, Size *stride);
 
+// True if the kernel reads `source` only at the very elements of `target` that it is about to
+// write.
+bool reads_only_in_step(const Kernel *kernel, const Buffer *source, Access target);
+
 #endif

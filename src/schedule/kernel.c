@@ -41,7 +41,7 @@ static int add_load(Scheduler *s, Kernel *kernel, Access access) {
     return add_term(s, kernel, term);
 }
 
-static void add_store(Scheduler *s, Kernel *kernel, int value, Access access, bool per_row) {
+void add_store(Scheduler *s, Kernel *kernel, int value, Access access, bool per_row) {
     const int operand = add_operand(s, kernel, access, true);
     add_term(s, kernel,
              (Term){.kind = TERM_STORE,

@@ -65,9 +65,7 @@ static void find_lifetimes(Plan *plan) {
         touch(&lifetimes, plan->outputs[k]);
 }
 
-// True if the kernel reads `source` only at the very elements of `target` that it is about to
-// write.
-static bool reads_only_in_step(const Kernel *kernel, const Buffer *source, Access target) {
+bool reads_only_in_step(const Kernel *kernel, const Buffer *source, Access target) {
     for (size_t k = 0; k < kernel->operands.count; k++) {
         Access access = kernel->operands.items[k].access;
         if (access.buffer != source)

@@ -212,6 +212,16 @@ static void schedule_loop(Scheduler *s, Value node) {
     Access *next = NEW_ARRAY(s->arena, Access, node->input_count);
     for (int k = 0; k < node->input_count; k++)
         next[k] = set_aside(s, node, k);
+    for (int k = 0; k < node->input_count; k++) {
+        bool shared = false;
+        for (int other = 0; other < node->output_count; other++)
+            shared |=
+                next[k].buffer == outputs[other].buffer ||
+                (other < node->input_count && other != k && next[k].buffer == next[other].buffer);
+        if (next[k].buffer != outputs[k].buffer &&
+            store_over_carried(s, next[k], outputs[k], node->outputs[k].shape, shared))
+            next[k] = outputs[k];
+    }
     hand_over(s, node, body->results.items, next, node->input_count);
     add_step(s, STEP_END, node);
     s->graph = outer;

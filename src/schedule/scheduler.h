@@ -42,8 +42,14 @@ Access memory_of(Scheduler *s, Value value, int first);
 
 // Does nothing if the value is already there. `cause` gives the step its origin.
 void add_copy(Scheduler *s, Access from, Access to, Shape shape, Value cause);
+// Makes the kernel store the term `value` too.
+void add_store(Scheduler *s, Kernel *kernel, int value, Access access, bool per_row);
 void add_group(Scheduler *s, const Group *group);
 void add_pack(Scheduler *s, Value node);
 void add_scatter(Scheduler *s, Value node);
+
+// At the end of a loop's body, has the kernel that wrote `from` write the carried value at `to`, if
+// nothing reads that afterwards. It writes `from` as well if that is read, or `still_needed`.
+bool store_over_carried(Scheduler *s, Access from, Access to, Shape shape, bool still_needed);
 
 #endif

@@ -92,6 +92,31 @@ def test_carried_values_swap_count_and_survive_zero_trips(tmp_path):
     assert_matches(tmp_path, model, [[np.int64(trips), go, *matrices] for trips, go in cases])
 
 
+def test_a_next_value_does_not_overwrite_what_is_still_read(tmp_path):
+    model = parse("""
+        g (int64 trips, float[9, 9] a, float[9, 9] b, float[9, 9] c)
+        => (float[9, 9] p, float[9, 9] q, float[9, 9] r, float[9, 9] s, float[9, 9] t,
+            float[?, 9, 9] all) {
+            p, q, r, s, t, all = Loop(trips, "", a, b, c, a, b) <body = body (
+                int64 i, bool on, float[9, 9] u, float[9, 9] v, float[9, 9] w, float[9, 9] x,
+                float[9, 9] y
+            ) => (bool on2, float[9, 9] u2, float[9, 9] v2, float[9, 9] w2, float[9, 9] x2,
+                  float[9, 9] y2, float[9, 9] old) {
+                on2 = Identity(on)
+                u2 = Sin(u)
+                turned = Transpose(v)
+                v2 = Sub(turned, v)
+                product = MatMul(w, u)
+                w2 = Tanh(product)
+                x2 = Add(x, y)
+                y2 = Identity(x2)
+                old = Identity(y)
+            }>
+        }""")
+    matrices = [noise(9, 9, seed=seed) / 2 for seed in range(3)]
+    assert_matches(tmp_path, model, [[np.int64(3), *matrices]], modes=[(), ("-O0",)])
+
+
 def test_the_workspace_grows_with_a_loop_that_the_data_ends(tmp_path):
     model = parse("""
         g (float limit, float[1, 40] x) => (float t, float[?, 40] rows, float[?, ?] front,

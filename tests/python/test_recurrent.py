@@ -99,6 +99,7 @@ def test_a_step_is_one_product_and_a_single_step_is_no_loop(tmp_path):
     for kind, attributes in [("RNN", {}), ("GRU", {"linear_before_reset": 1}), ("LSTM", {})]:
         before, body = schedule_of(tmp_path, layers(kind, ("bh", attributes))).split("\nloop")
         assert before.count("kernel matmul") == body.count("kernel matmul") == 1
+        assert kind == "RNN" or "kernel copy" not in body.split("\nend")[0]
         assert "\nloop" not in schedule_of(tmp_path, layers(kind, ("bh", attributes), steps=1))
 
 
