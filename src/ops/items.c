@@ -86,6 +86,10 @@ Item strings_constant(Builder *b, Tensor tensor) {
     return item;
 }
 
+Value string_starts(Op *op, Item strings) {
+    return divide(op, strings.composite->spans, build_integer(op->b, TYPE_I64, SPAN_START_UNIT));
+}
+
 Value string_lengths(Op *op, Item strings) {
     const Value spans = strings.composite->spans;
     return both(op, spans, build_integer(op->b, TYPE_I64, SPAN_START_UNIT - 1));

@@ -58,6 +58,7 @@ void share_elements(Op *op, Item *items, int count);
 
 Item strings_item(Builder *b, Value spans, Value bytes, int64_t longest);
 Item strings_constant(Builder *b, Tensor tensor);
+Value string_starts(Op *op, Item strings);
 Value string_lengths(Op *op, Item strings);
 // Strings that lie one after another in `bytes`, each up to its element of `ends`.
 Item strings_from_ends(Op *op, Value ends, Value bytes, int64_t longest);

@@ -1,6 +1,7 @@
 // Operators whose results the data selects or orders. A library kernel finds positions, and the
 // elements are then gathered in their own type.
 #include "ops/formula.h"
+#include "ops/items.h"
 
 #include "kernels/selection.h"
 
@@ -14,6 +15,22 @@ static Value orderable(Op *op, Value x, Size *kind) {
                   : type == TYPE_I64 ? ORDER_SIGNED
                                      : ORDER_UNSIGNED);
     return cast(op, x, type);
+}
+
+// Strings as numbers that sort alike, on a new last axis: each byte plus one, and then zeros.
+static Value spelt_out(Op *op, Item strings) {
+    const Composite *from = strings.composite;
+    const int rank = rank_of(from->spans);
+    const Size pool = dim_of(from->bytes, 0);
+    const Value lengths = insert_axes(op, string_lengths(op, strings), 1U << rank);
+    const Value longest = apply(op, MAP_RELU, max_over(op, lengths, axis_range(0, rank + 1)));
+    const Size width = value_count(op->b, longest, from->longest < 0 ? pool : fixed(from->longest));
+    const Value offset = positions_along(op, width, rank, rank + 1);
+    const Value starts = insert_axes(op, string_starts(op, strings), 1U << rank);
+    const Value within = less(op, offset, lengths), zero = scalar_like(op, offset, 0);
+    const Value bytes =
+        build_take(op->b, from->bytes, choose(op, within, add(op, starts, offset), zero), 0);
+    return choose(op, within, plus(op, cast(op, bytes, TYPE_I64), 1), zero);
 }
 
 // The written part of a list that a call gives, along with its length as output 0.
@@ -74,9 +91,16 @@ static Value non_zero(Op *op) {
 
 // Without an axis, an operator works along the flattened input.
 static Value input_with_axis(Op *op, int *axis) {
-    const Value x = has_attr(op, "axis") ? input(op, 0) : flattened(op, input(op, 0));
+    const Value given = item_tensor(op, input_item(op, 0));
+    const Value x = has_attr(op, "axis") ? given : flattened(op, given);
     *axis = attr_axis(op, "axis", 0, rank_of(x));
     return x;
+}
+
+// Gives elements of input 0, which may be strings, as output 0.
+static Value give_moved(Op *op, Value moved) {
+    set_output_item(op, 0, item_moved(op, op->inputs[0], moved));
+    return NULL;
 }
 
 static Value compress(Op *op) {
@@ -84,7 +108,7 @@ static Value compress(Op *op) {
     const Value x = input_with_axis(op, &axis), condition = ranked_input(op, 1, 1, 1);
     const Size length = size_min(dim_of(condition, 0), dim_of(x, axis));
     const Value used = build_slice_axis(op->b, condition, 0, fixed(0), fixed(1), length);
-    return build_take(op->b, x, nonzero_positions(op, used), axis);
+    return give_moved(op, build_take(op->b, x, nonzero_positions(op, used), axis));
 }
 
 static Value unique(Op *op) {
@@ -92,12 +116,14 @@ static Value unique(Op *op) {
     int axis;
     const Value x = input_with_axis(op, &axis);
     Size kind;
-    const Value keys = orderable(op, build_move_axis(op->b, x, axis, 0), &kind);
+    const Item slices = item_moved(op, op->inputs[0], build_move_axis(op->b, x, axis, 0));
+    const Value keys =
+        orderable(op, slices.kind == ITEM_STRINGS ? spelt_out(op, slices) : slices.tensor, &kind);
     const Size length = dim_of(x, axis);
     const TensorType list = {TYPE_I64, SHAPE(length)};
     const TensorType outputs[] = {{TYPE_I64, SCALAR_SHAPE},           list, list, list, list,
                                   {TYPE_U64, SHAPE(length, fixed(2))}};
-    const Size parameters[] = {kind, length, shape_span(keys->shape, 1, rank_of(x)),
+    const Size parameters[] = {kind, length, shape_span(keys->shape, 1, rank_of(keys)),
                                fixed(attr_flag(op, "sorted", true))};
     const Value call = build_call(op->b, &callee, &keys, 1, outputs, COUNT_OF(outputs), parameters,
                                   COUNT_OF(parameters));
@@ -105,7 +131,7 @@ static Value unique(Op *op) {
     set_output(op, 1, firsts);
     set_output(op, 2, build_result(op->b, call, 2));
     set_output(op, 3, counted_list(op, call, 3));
-    return build_take(op->b, x, firsts, axis);
+    return give_moved(op, build_take(op->b, x, firsts, axis));
 }
 
 static Value float_or_zero(Op *op, int index) {
@@ -140,7 +166,7 @@ static Value non_max_suppression(Op *op) {
 }
 
 static Value reverse_sequence(Op *op) {
-    const Value x = ranked_input(op, 0, 2, MAX_RANK);
+    const Value x = item_tensor(op, input_item(op, 0));
     const int batch = attr_axis(op, "batch_axis", 1, rank_of(x)),
               time = attr_axis(op, "time_axis", 0, rank_of(x));
     if (batch == time)
@@ -151,7 +177,7 @@ static Value reverse_sequence(Op *op) {
     const Value step = positions_along(op, dim_of(x, time), time, rank_of(x));
     const Value source =
         choose(op, less(op, step, lengths), sub(op, plus(op, lengths, -1), step), step);
-    return build_gather(op->b, x, build_broadcast(op->b, source, x->shape), time);
+    return give_moved(op, build_gather(op->b, x, build_broadcast(op->b, source, x->shape), time));
 }
 
 static const Operator rows[] = {

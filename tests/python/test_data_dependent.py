@@ -62,6 +62,18 @@ def test_unique_elements_and_slices_in_both_orders(tmp_path):
     assert_matches(tmp_path, model, runs, modes=AND_FOLDED)
 
 
+def test_strings_are_sorted_by_their_bytes_and_compressed(tmp_path):
+    model = parse("""
+        g (string[n] x, bool[n] keep)
+        => (string[?] a, int64[?] b, int64[n] c, int64[?] d, string[?] kept) {
+            a, b, c, d = Unique(x)
+            kept = Compress(x, keep)
+        }""")
+    lists = [["pear", "", "pea", "\u00e9clair", "pear", "zoo", ""], ["", ""]]
+    runs = [[np.array(words, object), np.arange(len(words)) % 2 == 0] for words in lists]
+    assert_matches(tmp_path, model, runs)
+
+
 def test_suppression_over_batches_and_classes_with_tied_scores(tmp_path):
     model = parse("""
         g (float[2, n, 4] boxes, float[2, 3, n] scores, int64[1] most, float[1] overlap,
