@@ -50,6 +50,11 @@ TEMPRA_API tempra_status tempra_error_kind(const tempra_error *error);
 TEMPRA_API const char *tempra_error_message(const tempra_error *error);
 TEMPRA_API void tempra_error_free(tempra_error *error);
 
+/* Operators */
+
+/* Every supported operator with its opsets and limits, as a Markdown page. */
+TEMPRA_API tempra_error *tempra_operators_describe(char **text);
+
 /* Tensors */
 
 /* ONNX's numbers. A type below 8 bits takes a byte per element, sign-extended if it is signed. */

@@ -35,7 +35,8 @@ typedef struct {
     int (*run)(const Invocation *invocation); // Returns the exit status, or fails.
 } Command;
 
-extern const Command compile_command, run_command, inspect_command, bench_command, targets_command;
+extern const Command compile_command, run_command, inspect_command, bench_command, targets_command,
+    operators_command;
 extern const Command test_command;
 extern const Flag model_flags[], session_flags[];
 

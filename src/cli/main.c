@@ -8,8 +8,9 @@
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-static const Command *const commands[] = {&compile_command, &run_command,  &inspect_command,
-                                          &bench_command,   &test_command, &targets_command};
+static const Command *const commands[] = {&compile_command,  &run_command,  &inspect_command,
+                                          &bench_command,    &test_command, &targets_command,
+                                          &operators_command};
 
 typedef struct {
     Arena *arena;

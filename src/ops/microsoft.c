@@ -189,7 +189,7 @@ static const Operator rows[] = {
     MICROSOFT(
         "FusedGemm", fused_gemm, {2, 3},
         "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
-        WIDEN),
+        WIDEN, .note = "No `ScaledTanh` or `ParametricSoftplus` activation."),
     MICROSOFT("FusedMatMul", fused_matmul, {2, 2}, "alpha transA transB transBatchA transBatchB",
               WIDEN),
     MICROSOFT("Gelu", bias_gelu, {1, 1}, "", WIDEN),
@@ -200,6 +200,7 @@ static const Operator rows[] = {
               "epsilon", WIDEN, .outputs = 4),
     // The optimiser writes this one into the default domain, although ONNX does not have it.
     OPERATOR("SimplifiedLayerNormalization", 1, simplified_layer_normalization, {2, 2},
-             "axis epsilon stash_type", WIDEN, .outputs = 2),
+             "axis epsilon stash_type", WIDEN, .outputs = 2,
+             .note = "Not part of ONNX; ONNX Runtime writes it into this domain."),
 };
 DEFINE_FAMILY(microsoft, rows);

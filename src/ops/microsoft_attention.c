@@ -151,17 +151,22 @@ static Value rotary_embedding(Op *op) {
 }
 
 #define SHARED_ATTRIBUTES "mask_filter_value num_heads scale unidirectional"
+#define MASK_NOTE "No masks of 4 axes or of 3 × batch + 2 items."
+#define PACKED_NOTE "No `do_rotary` or `past_present_share_buffer`. " MASK_NOTE
 
 static const Operator rows[] = {
     MICROSOFT("Attention", attention, {2, 7},
               SHARED_ATTRIBUTES
               " do_rotary past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim",
-              WIDEN, .outputs = 2),
+              WIDEN, .outputs = 2, .note = PACKED_NOTE),
     MICROSOFT("MultiHeadAttention", multi_head_attention, {1, 10}, SHARED_ATTRIBUTES, WIDEN,
-              .outputs = 4),
+              .outputs = 4,
+              .note = "No packed inputs, shared cache buffer or `qk` output. " MASK_NOTE),
     MICROSOFT("QAttention", quantized_attention, {5, 9},
-              SHARED_ATTRIBUTES " do_rotary past_present_share_buffer", .outputs = 2),
+              SHARED_ATTRIBUTES " do_rotary past_present_share_buffer", .outputs = 2,
+              .note = PACKED_NOTE),
     MICROSOFT("RotaryEmbedding", rotary_embedding, {4, 4},
-              "interleaved is_packed_batching num_heads rotary_embedding_dim scale", WIDEN),
+              "interleaved is_packed_batching num_heads rotary_embedding_dim scale", WIDEN,
+              .note = "No `is_packed_batching`, and `scale` must be 1."),
 };
 DEFINE_FAMILY(microsoft_attention, rows);

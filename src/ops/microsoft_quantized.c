@@ -133,7 +133,9 @@ static const Operator rows[] = {
     MICROSOFT("DynamicQuantizeMatMul", dynamic_quantize_matmul, {3, 5}),
     MICROSOFT("MatMulIntegerToFloat", matmul_integer_to_float, {4, 7}),
     MICROSOFT("MatMulNBits", matmul_n_bits, {3, 6},
-              "K N accuracy_level bits block_size weight_prepacked", WIDEN),
+              "K N accuracy_level bits block_size weight_prepacked", WIDEN,
+              .note = "2, 4 or 8 bits. No `g_idx` or `weight_prepacked`. Computed in float32 at "
+                      "any `accuracy_level`."),
     MICROSOFT("QGemm", quantized_gemm, {5, 9}, "alpha transA transB"),
     MICROSOFT("QLinearAdd", qlinear_binary, {7, 8}),
     MICROSOFT("QLinearAveragePool", qlinear_unary, {4, 5},

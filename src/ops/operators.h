@@ -31,6 +31,7 @@ typedef struct {
     int last;           // The last opset, if another row or nothing follows.
     int variant;        // For rows that share a definition.
     const char *domain; // If not the default.
+    const char *note;   // For the list that users see: what is refused, or might surprise.
 } Operator;
 
 #define OPERATOR(...) \
@@ -51,6 +52,9 @@ typedef struct {
 const Operator *operator_at(size_t index);
 // The newest opset of a domain that Tempra knows, or 0.
 int newest_opset(const char *domain);
+
+// The table as a Markdown page, which is docs/operators.md.
+const char *operator_listing(Arena *arena);
 
 static inline const char *operator_domain(const Operator *row) {
     return row->domain ? row->domain : "";

@@ -170,15 +170,18 @@ static Value dropout(Op *op) {
     return cast(op, choose(op, dropped, scalar_like(op, wide, 0), mul(op, wide, gain)), x->type);
 }
 
+#define NOTE \
+    .note = "Draws from the run's seed and its own, so the numbers differ from other runtimes'."
+
 // A row's variant is the kind of its seed, if that is not a float.
 static const Operator rows[] = {
-    OPERATOR("Bernoulli", 15, bernoulli, {1, 1}, "dtype seed"),
+    OPERATOR("Bernoulli", 15, bernoulli, {1, 1}, "dtype seed", NOTE),
     OPERATOR("Dropout", 1, dropout, {1, 3}, "is_test<7 ratio<12 seed", .outputs = 2,
-             .variant = ONNX_ATTRIBUTE_INT),
-    OPERATOR("Multinomial", 7, multinomial, {1, 1}, "dtype sample_size seed"),
-    OPERATOR("RandomNormal", 1, random_normal, {0, 0}, "dtype mean scale seed shape"),
-    OPERATOR("RandomNormalLike", 1, random_normal, {1, 1}, "dtype mean scale seed"),
-    OPERATOR("RandomUniform", 1, random_uniform, {0, 0}, "dtype high low seed shape"),
-    OPERATOR("RandomUniformLike", 1, random_uniform, {1, 1}, "dtype high low seed"),
+             .variant = ONNX_ATTRIBUTE_INT, NOTE),
+    OPERATOR("Multinomial", 7, multinomial, {1, 1}, "dtype sample_size seed", NOTE),
+    OPERATOR("RandomNormal", 1, random_normal, {0, 0}, "dtype mean scale seed shape", NOTE),
+    OPERATOR("RandomNormalLike", 1, random_normal, {1, 1}, "dtype mean scale seed", NOTE),
+    OPERATOR("RandomUniform", 1, random_uniform, {0, 0}, "dtype high low seed shape", NOTE),
+    OPERATOR("RandomUniformLike", 1, random_uniform, {1, 1}, "dtype high low seed", NOTE),
 };
 DEFINE_FAMILY(random, rows);

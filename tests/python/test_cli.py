@@ -10,7 +10,7 @@ import pytest
 from cli_support import ROOT, assert_runs, floats, save_dense, save_model, tempra
 from onnx import helper, numpy_helper
 
-COMMANDS = ["compile", "run", "inspect", "bench", "targets"]
+COMMANDS = ["compile", "run", "inspect", "bench", "targets", "operators"]
 
 
 def test_version_and_overview(tmp_path):
