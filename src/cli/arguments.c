@@ -152,8 +152,8 @@ const char *flag_value(const Invocation *invocation, const char *name) {
 }
 
 void print_command_help(const Command *command) {
-    printf("Usage: tempra %s %s\n\n%s\n\nOptions:\n", command->name, command->usage,
-           command->description);
+    printf("Usage: tempra %s%s%s\n\n%s\n%s", command->name, *command->usage ? " " : "",
+           command->usage, command->description, command->flags[0] ? "\nOptions:\n" : "");
     for (size_t list = 0; command->flags[list]; list++) {
         for (const Flag *flag = command->flags[list]; flag->name; flag++) {
             if (find_flag(NULL, command, flag->name) != flag) // An earlier list redefines it.
