@@ -8,6 +8,3 @@ foreach(source IN LISTS unit_tests)
   target_link_libraries(${name} PRIVATE tempra_core "${CMOCKA_LIBRARY}")
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
-
-add_executable(evaluate_case tools/evaluate_case.c)
-target_link_libraries(evaluate_case PRIVATE tempra_core)

@@ -31,18 +31,23 @@ void try_data_sets(Trial *trial) {
     const OnnxModel *model = test->library ? NULL : onnx_read_file(arena, test->model);
     const OnnxGraph *graph = model ? &model->graph : NULL;
     const Words sets = find_data_sets(arena, test->folder);
+    const Bindings given = model ? trial->compile.bindings : (Bindings){0};
+    Subject general = {0}; // Serves every set whose inputs decide no rank or axis.
     for (size_t i = 0; i < sets.count; i++) {
-        // Each set has its own subject, since its inputs may decide ranks. The cache shares builds.
-        trial->arena = arena_child(arena);
+        Arena *for_set = arena_child(arena);
         trial_step(trial, "reading the case", TEMPRA_OUTCOME_INVALID_CASE);
-        const Values inputs = load_inputs(trial->arena, graph, sets.items[i]);
-        const Bindings bindings = model ? bindings_for(trial, model, inputs) : (Bindings){0};
-        const Subject subject = subject_build(trial, model, bindings);
+        const Values inputs = load_inputs(for_set, graph, sets.items[i]);
+        const Bindings bindings = model ? bindings_for(trial, model, inputs) : given;
+        const bool is_general = binding_count(&bindings) == binding_count(&given);
+        if (is_general && !general.session && !general.module)
+            general = subject_build(trial, model, given);
+        trial->arena = for_set;
+        const Subject subject = is_general ? general : subject_build(trial, model, bindings);
         const Values found = subject_run(trial, &subject, inputs, NULL);
         trial_step(trial, "comparing", TEMPRA_OUTCOME_INVALID_CASE);
         check_outputs(trial, printable(arena, path_name(sets.items[i])), found,
-                      load_outputs(trial->arena, graph, sets.items[i]));
-        arena_free(trial->arena);
+                      load_outputs(for_set, graph, sets.items[i]));
         trial->arena = arena;
+        arena_free(for_set);
     }
 }

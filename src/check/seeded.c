@@ -137,6 +137,7 @@ void try_seeded(Trial *trial) {
                   "there is nothing to hold the library against; put test_data_set_0 beside it, or "
                   "the .onnx file of the same name");
     Comparison job = {.trial = trial, .model = onnx_read_file(arena, trial->test->model)};
+    trial->compile.bindings = bindings_for(trial, job.model, (Values){0});
     job.subject = subject_build(trial, job.model, trial->compile.bindings);
     job.inputs = subject_sample_inputs(trial, &job.subject);
     if (!attempt(errors, compare_whole, &job))

@@ -2,6 +2,7 @@
 // The rest arrive at run time, or the suite would test the constant folder.
 #include "check/subject.h"
 
+#include "base/text.h"
 #include "ops/lower.h"
 
 #include <string.h>
@@ -13,13 +14,24 @@ static bool has_name(Names names, const char *name) {
     return false;
 }
 
-static size_t binding_count(const Bindings *bindings) {
+size_t binding_count(const Bindings *bindings) {
     return bindings->dims.count + bindings->shapes.count + bindings->constants.count;
 }
 
 static void bind_constant(Arena *arena, Bindings *bindings, const OnnxValue *input) {
     if (input->kind == ONNX_KIND_TENSOR && !find_constant(bindings, input->name))
         PUSH(arena, &bindings->constants, (InputBinding){input->name, input->tensor});
+}
+
+// A container's shape is that of its first tensor.
+static void bind_shape(Arena *arena, Bindings *bindings, const OnnxValue *input) {
+    for (size_t i = 0; i < bindings->shapes.count; i++)
+        if (strcmp(bindings->shapes.items[i].input, input->name) == 0)
+            return;
+    const OnnxValue *held = input;
+    while (held->kind != ONNX_KIND_TENSOR && held->count)
+        held = held->items;
+    PUSH(arena, &bindings->shapes, (InputBinding){input->name, held->tensor});
 }
 
 // With `only_ones`, the dimensions are those that lowering assumed not to be 1.
@@ -55,14 +67,14 @@ Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs) {
             const OnnxValue *input = &inputs.items[i];
             if (has_name(needs.constants, input->name))
                 bind_constant(arena, &bindings, input);
-            const OnnxValue *held = input;
-            while (held->kind != ONNX_KIND_TENSOR && held->count)
-                held = held->items;
             if (has_name(needs.shapes, input->name))
-                PUSH(arena, &bindings.shapes, (InputBinding){input->name, held->tensor});
+                bind_shape(arena, &bindings, input);
             if (needs.dims.count)
                 bind_dims(arena, &bindings, model, input, needs.dims, lowered);
         }
+        for (size_t i = 0; !inputs.count && i < needs.dims.count; i++)
+            PUSH(arena, &bindings.dims,
+                 (DimBinding){arena_printf(arena, "%s", needs.dims.items[i]), 1, false});
         arena_free(lowering);
     }
     return bindings;

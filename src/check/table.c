@@ -64,7 +64,7 @@ static void read_entry(void *data, const char *line) {
              "expected a name without spaces, and then nothing or 'requires' and some words");
     for (size_t i = 2; i < words.count; i++)
         PUSH(arena, &requirements, words.items[i]);
-    add_expansions(reading, words.items[0], requirements,
+    add_expansions(reading, words.count ? words.items[0] : "", requirements,
                    reading->cases.count + MOST_CASES_IN_A_LINE);
 }
 

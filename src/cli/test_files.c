@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { SHORT_REASON_BYTES = 160 };
+
 static void deliver(const Text *text, const char *path) {
     if (strcmp(path, "-") == 0) {
         fputs(text_string(text), stdout);
@@ -76,11 +78,18 @@ void write_junit(const TestRun *run, const char *path) {
     deliver(&xml, path);
 }
 
-// The first line, without the case's own path, which would tie the file to one machine.
+// The message on one short line, without the case's path, which would tie the file to one machine.
 static const char *portable_reason(Arena *arena, const char *message, const char *path) {
-    const char *line = arena_string(arena, message, strcspn(message, "\n"));
-    const char *colon = strstr(line, ": ");
-    return colon && strncmp(line, path, strlen(path)) == 0 ? colon + 2 : line;
+    const char *colon = strstr(message, ": ");
+    if (colon && strncmp(message, path, strlen(path)) == 0)
+        message = colon + 2;
+    Text line = {.arena = arena};
+    while (*message && line.length < SHORT_REASON_BYTES) {
+        const size_t length = strcspn(message, " \n");
+        text_printf(&line, "%s%.*s", line.length ? " " : "", (int)length, message);
+        message += length + strspn(message + length, " \n");
+    }
+    return text_string(&line);
 }
 
 void write_failures(const TestRun *run, const char *path) {
