@@ -25,7 +25,8 @@ tidy() {
 # Headers are checked through the sources that include them.
 tidy_sources() {
     files '*.c' ':!kernels/' ':!examples/' |
-        tidy -std=c11 -Iinclude -Isrc -I. -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64
+        tidy -std=c11 -Iinclude -Isrc -I. -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE \
+            -D_FILE_OFFSET_BITS=64 -DTEMPRA_HAVE_JANSSON
 }
 
 # vector_x86.h and vector_gnu.h are parts of the vector layers, and are checked through them.

@@ -16,7 +16,7 @@ need() {
     shift
     "$@" >/dev/null 2>&1 || required="$required $packages"
 }
-want() { # Tests skip what needs these.
+want() { # Tests skip, and commands refuse, what needs these.
     packages=$1
     shift
     "$@" >/dev/null 2>&1 || optional="$optional $packages"
@@ -33,15 +33,18 @@ look_for() {
         # CC may hold flags.
         need "gcc libc6-dev" links ${CC:-cc} -include stdio.h
         need cmake has cmake
+        want libjansson-dev links ${CC:-cc} -include jansson.h
         ;;
     python) need "python3 python3-venv" "${PYTHON:-python3}" -c 'import ensurepip, venv' ;;
     test)
         need_cmocka
+        need libjansson-dev links cc -include jansson.h
         want g++ has c++
         want clang has clang
         ;;
     lint)
         need_cmocka
+        need libjansson-dev links cc -include jansson.h
         need git has git
         need clang has clang
         need clang-format has clang-format
@@ -90,7 +93,7 @@ if [ -z "$required$optional" ] || install; then exit 0; fi
 if [ -n "$required" ]; then
     echo "Some packages are missing. On Debian or Ubuntu, run this and try again:" >&2
 else
-    echo "Some tests will be skipped. To have them all on Debian or Ubuntu, run:" >&2
+    echo "Some features or tests will be left out. To have them all on Debian or Ubuntu, run:" >&2
 fi
 echo "    sudo apt-get update && sudo apt-get install -y$required$optional" >&2
 [ -z "$required" ]

@@ -25,4 +25,5 @@ unit_tests() {
 
 step "unit tests" unit_tests
 step "pytest" "$PYTHON" -m pytest -q --numprocesses "$jobs"
+step "conformance" tests/conformance.sh quick "$TEMPRA" "$PYTHON"
 finish

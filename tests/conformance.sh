@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Usage: tests/conformance.sh quick|full TEMPRA PYTHON [OPTION...]
+# Runs ONNX's backend cases, which PYTHON's onnx package holds, and the table of shapes through
+# `tempra test`. TEMPRA_TEST_TARGETS replaces the main targets, and OPTIONs go to every run.
+set -u
+if (($# < 3)) || [[ $1 != quick && $1 != full ]]; then
+    sed -n '2s/^# //p' "$0" >&2
+    exit 2
+fi
+level=$1 tempra=$2 python=$3
+shift 3
+options=("$@")
+root=$(dirname "$0")/..
+. "$root/tools/steps.sh"
+
+data=$("$python" -c 'import onnx, sys
+if onnx.__version__ != "1.22.0":
+    sys.exit(f"the cases are those of onnx 1.22.0, but this Python has {onnx.__version__}")
+print(onnx.__path__[0])')/backend/test/data || exit 2
+backend=("$data"/{node,simple,pytorch-converted,pytorch-operator})
+shapes=$root/tests/kernels.shapes
+models=$root/../shared/models
+
+# Usage: check NAME ARGUMENT...
+check() {
+    step "$1" "$tempra" test --expectations "$root/tests/expectations.txt" "${@:2}" "${options[@]}"
+}
+
+# A run whose only target is missing fails, but one that has another merely skips it. So a
+# developer's machine needs no cross compilers for this level, while CI needs them for the next.
+quick() {
+    check "a sample of backend cases and shapes" "${backend[@]}" "$shapes" --sample 4
+    check "a sample on other targets" "${backend[@]}" "$shapes" --sample 60 \
+        --target "c;x86-64-v3;aarch64;cortex-m4"
+    check "a sample through saved libraries" "${backend[@]}" --sample 60 --shared --target native
+}
+
+full() {
+    local target targets
+    IFS=';' read -ra targets <<<"${TEMPRA_TEST_TARGETS:-native;c;aarch64}"
+    for target in "${targets[@]}"; do
+        check "backend cases and shapes on $target" "${backend[@]}" "$shapes" --target "$target"
+    done
+    # No emulator has AVX-512, so it shares a run and may be skipped.
+    check "a sample on x86-64" "${backend[@]}" "$shapes" --sample 10 --target "x86-64-v3;x86-64-v4"
+    check "a sample on Cortex-M4" "${backend[@]}" "$shapes" --sample 10 --target cortex-m4
+    check "a sample on RISC-V" "${backend[@]}" "$shapes" --sample 20 --target c \
+        --cc "riscv64-linux-gnu-gcc -static" --runner qemu-riscv64
+    check "a sample through saved libraries" "${backend[@]}" --sample 10 --shared --target native
+    if [ -d "$models" ]; then
+        check "real models" "$models" --target native
+        check "real models through saved libraries" "$models" --shared --target native
+    fi
+}
+
+check "backend cases in the evaluator" "${backend[@]}" --evaluate
+"$level"
+finish
