@@ -6,8 +6,13 @@
 
 #include <stddef.h>
 
-/* Takes `lanes` results that start at a column of a row, applies what is fused, and stores. */
-typedef void Finish(const void *context, ptrdiff_t row, ptrdiff_t column, vfloat value, int lanes);
+/* The vectors of results that a tile can hold. */
+enum { MOST_SUMS = 28 };
+
+/* Takes `lanes` results that start at a column of a row, applies what is fused, and stores. They
+   are in `whole` for an integer product, and otherwise in `value`. */
+typedef void Finish(const void *context, ptrdiff_t row, ptrdiff_t column, vfloat value, vint whole,
+                    int lanes);
 
 /* Along one axis, tap k of output i reads input i * stride + k * dilation - before. There are
    `size` inputs, `step` floats apart, and `count` outputs. */
@@ -40,33 +45,48 @@ INLINE ptrdiff_t part_start(ptrdiff_t total, ptrdiff_t unit, int part, int parts
     return smaller((ptrdiff_t)((int64_t)((total + unit - 1) / unit) * part / parts) * unit, total);
 }
 
-/* Finishes a tile whose sums are in row-major order. A short epilogue is unrolled and works on
-   registers. A long one is a loop, or the code would outgrow the instruction cache. */
+INLINE void finish_one(Finish *finish, const void *context, const vfloat *sums, const vint *wholes,
+                       ptrdiff_t index, ptrdiff_t row, ptrdiff_t column, ptrdiff_t lanes) {
+    finish(context, row, column, wholes ? vsplat(0) : sums[index],
+           wholes ? wholes[index] : vsplat_integer(0), (int)lanes);
+}
+
+/* Finishes a tile whose results are in row-major order, in `wholes` if that is not null. A short
+   epilogue is unrolled and works on registers. A long one is a loop, or the code would outgrow
+   the instruction cache. */
 INLINE void finish_tile(Finish *finish, const void *context, int unrolled, const vfloat *sums,
-                        ptrdiff_t row, int rows, ptrdiff_t column, int vectors, ptrdiff_t width) {
+                        const vint *wholes, ptrdiff_t row, int rows, ptrdiff_t column, int vectors,
+                        ptrdiff_t width) {
     if (unrolled) {
         UNROLL
         for (int i = 0; i < rows * vectors; i++) {
             const ptrdiff_t at = (ptrdiff_t)(i % vectors) * LANES;
             if (at < width)
-                finish(context, row + i / vectors, column + at, sums[i],
-                       (int)smaller(width - at, LANES));
+                finish_one(finish, context, sums, wholes, i, row + i / vectors, column + at,
+                           smaller(width - at, LANES));
         }
         return;
     }
-    vfloat spilled[32];
+    vfloat spilled[MOST_SUMS];
+    vint spilled_wholes[MOST_SUMS];
     UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        spilled[i] = sums[i];
+    for (int i = 0; i < rows * vectors; i++) {
+        if (wholes)
+            spilled_wholes[i] = wholes[i];
+        else
+            spilled[i] = sums[i];
+    }
+    wholes = wholes ? spilled_wholes : NULL;
     ROLLED
     for (ptrdiff_t r = 0; r < rows; r++) {
         ptrdiff_t v = 0;
         ROLLED
         for (; v < width / LANES; v++)
-            finish(context, row + r, column + v * LANES, spilled[r * vectors + v], LANES);
+            finish_one(finish, context, spilled, wholes, r * vectors + v, row + r,
+                       column + v * LANES, LANES);
         if (width % LANES)
-            finish(context, row + r, column + v * LANES, spilled[r * vectors + v],
-                   (int)(width % LANES));
+            finish_one(finish, context, spilled, wholes, r * vectors + v, row + r,
+                       column + v * LANES, width % LANES);
     }
 }
 

@@ -6,7 +6,9 @@
 
 #include "geometry.h"
 
-enum { WEIGHTS_FLOAT32, WEIGHTS_FLOAT16, WEIGHTS_BFLOAT16, WEIGHTS_UNPACKED };
+/* With WEIGHTS_PAIRS, each float of x is really two int16, each weight is two int8, and the sums
+   are exact int32. */
+enum { WEIGHTS_FLOAT32, WEIGHTS_FLOAT16, WEIGHTS_BFLOAT16, WEIGHTS_PAIRS, WEIGHTS_UNPACKED };
 
 /* Everything but the pointers and the sizes that a run decides must be a literal. */
 typedef struct {
@@ -38,7 +40,7 @@ typedef struct {
 } Cursor;
 
 INLINE ptrdiff_t weight_size(const Product *p) {
-    return p->format == WEIGHTS_FLOAT16 || p->format == WEIGHTS_BFLOAT16 ? 2 : 4;
+    return p->format == WEIGHTS_FLOAT32 || p->format == WEIGHTS_UNPACKED ? 4 : 2;
 }
 
 /* The bytes from the first weight to the panel that starts at `column`. */
@@ -57,18 +59,35 @@ INLINE vfloat load_weights(const Product *p, const void *weights, ptrdiff_t at, 
                       p->format == WEIGHTS_UNPACKED ? (int)(width - at) : LANES);
 }
 
-INLINE void multiply_once(const Product *p, vfloat *sums, const float *const *inputs, ptrdiff_t k,
-                          Cursor *cursor, int rows, int vectors, ptrdiff_t width) {
+/* A tile's sums. Only one of the arrays is ever used. */
+typedef struct {
+    vfloat *real;
+    vint *whole;
+} Sums;
+
+INLINE void multiply_once(const Product *p, Sums sums, ptrdiff_t set, const float *const *inputs,
+                          ptrdiff_t k, Cursor *cursor, int rows, int vectors, ptrdiff_t width) {
     vfloat weights[8];
+    vint pairs[8];
     UNROLL
-    for (ptrdiff_t v = 0; v < vectors; v++)
-        weights[v] = load_weights(p, cursor->weights, v * LANES, width);
+    for (ptrdiff_t v = 0; v < vectors; v++) {
+        if (p->format == WEIGHTS_PAIRS)
+            pairs[v] = vload_pairs((const int8_t *)cursor->weights + 2 * v * LANES);
+        else
+            weights[v] = load_weights(p, cursor->weights, v * LANES, width);
+    }
     UNROLL
-    for (int r = 0; r < rows; r++) {
-        const vfloat input = vsplat(inputs[r][k]);
+    for (ptrdiff_t r = 0; r < rows; r++) {
+        int32_t pair;
+        memcpy(&pair, inputs[r] + k, sizeof pair);
         UNROLL
-        for (int v = 0; v < vectors; v++)
-            sums[r * vectors + v] = vfma(input, weights[v], sums[r * vectors + v]);
+        for (ptrdiff_t v = 0; v < vectors; v++) {
+            const ptrdiff_t i = (set * rows + r) * vectors + v;
+            if (p->format == WEIGHTS_PAIRS)
+                sums.whole[i] = vdot_pairs(sums.whole[i], vsplat_integer(pair), pairs[v]);
+            else
+                sums.real[i] = vfma(vsplat(inputs[r][k]), weights[v], sums.real[i]);
+        }
     }
     cursor->weights +=
         weight_size(p) *
@@ -80,8 +99,8 @@ INLINE int sets_of_sums(int rows, int vectors) {
     return rows * vectors > 4 ? 1 : rows * vectors > 2 ? 2 : 4;
 }
 
-INLINE void multiply_rows(const Product *p, vfloat *sums, const float *const *inputs,
-                          Cursor *cursor, int rows, int vectors, ptrdiff_t width) {
+INLINE void multiply_rows(const Product *p, Sums sums, const float *const *inputs, Cursor *cursor,
+                          int rows, int vectors, ptrdiff_t width) {
     const int sets = sets_of_sums(rows, vectors);
     OPAQUE(cursor->weights);
     OPAQUE(cursor->ahead);
@@ -92,13 +111,12 @@ INLINE void multiply_rows(const Product *p, vfloat *sums, const float *const *in
             if (p->prefetch_bytes)
                 PREFETCH(cursor->ahead);
             cursor->ahead += (uintptr_t)p->prefetch_bytes;
-            multiply_once(p, sums + s * rows * vectors, inputs, k + s, cursor, rows, vectors,
-                          width);
+            multiply_once(p, sums, s, inputs, k + s, cursor, rows, vectors, width);
         }
     }
     ROLLED
     for (ptrdiff_t rest = p->depth - p->depth % sets; rest < p->depth; rest++)
-        multiply_once(p, sums, inputs, rest, cursor, rows, vectors, width);
+        multiply_once(p, sums, 0, inputs, rest, cursor, rows, vectors, width);
 }
 
 /* Where the taps of an output pixel start, as positions and as an offset into x. */
@@ -116,7 +134,7 @@ INLINE Corner corner_of(const Geometry *g, size_t pixel) {
     return corner;
 }
 
-INLINE void multiply_taps(const Product *p, vfloat *sums, ptrdiff_t row, Cursor *cursor, int rows,
+INLINE void multiply_taps(const Product *p, Sums sums, ptrdiff_t row, Cursor *cursor, int rows,
                           int vectors, ptrdiff_t width) {
     const Geometry *g = &p->geometry;
     Corner corners[8];
@@ -157,11 +175,15 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
                          uintptr_t *ahead) {
     const int count = rows * vectors, sets = sets_of_sums(rows, vectors);
     Cursor cursor = {(const char *)p->w + panel_offset(p, column), *ahead};
-    vfloat sums[32];
+    vfloat real[MOST_SUMS];
+    vint whole[MOST_SUMS];
+    const Sums sums = {real, whole};
     FREE_REGISTERS;
     UNROLL
-    for (int i = 0; i < sets * count; i++)
-        sums[i] = vsplat(0);
+    for (int i = 0; i < sets * count; i++) {
+        real[i] = vsplat(0);
+        whole[i] = vsplat_integer(0);
+    }
     if (p->convolves) {
         multiply_taps(p, sums, row, &cursor, rows, vectors, width);
     } else {
@@ -173,10 +195,13 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
         multiply_rows(p, sums, inputs, &cursor, rows, vectors, width);
     }
     UNROLL
-    for (int i = count; i < sets * count; i++)
-        sums[i % count] = vadd(sums[i % count], sums[i]);
+    for (int i = count; i < sets * count; i++) {
+        real[i % count] = vadd(real[i % count], real[i]);
+        whole[i % count] = vadd_integer(whole[i % count], whole[i]);
+    }
     *ahead = cursor.ahead;
-    finish_tile(finish, context, p->unrolled, sums, row, rows, column, vectors, width);
+    finish_tile(finish, context, p->unrolled, real, p->format == WEIGHTS_PAIRS ? whole : NULL, row,
+                rows, column, vectors, width);
 }
 
 /* The rows that tiles may not cross the end of. */

@@ -54,4 +54,6 @@ INLINE void vstore_some(float *p, vfloat x, int lanes) {
 
 #include "vector_gnu.h"
 
+#include "vector_integer.h"
+
 #endif

@@ -8,6 +8,8 @@
      vmax, vmin                     NaN in either operand gives NaN
      vsqrt, vfloor, vceil, vround   vround takes ties to even
      vload_float16, vstore_float16
+     vload_pairs(p)                 2 * LANES int8 weights, as two int16 in each lane
+     vdot_pairs(sum, a, b)          adds to each lane the products of its two int16, exactly
 
    They avoid the intrinsics headers, which take longer to compile than a small model does. */
 #ifndef TEMPRA_KERNELS_VECTOR_GNU_H

@@ -73,6 +73,24 @@ INLINE vfloat vceil(vfloat x) {
     return x;
 }
 
+INLINE vint vload_pairs(const int8_t *p) {
+    typedef int8_t Bytes __attribute__((vector_size(8)));
+    Bytes bytes;
+    vint pairs;
+    memcpy(&bytes, p, sizeof bytes);
+    __asm__("sxtl %0.8h, %1.8b" : "=w"(pairs) : "w"(bytes));
+    return pairs;
+}
+
+INLINE vint vdot_pairs(vint sum, vint a, vint b) {
+    vint low, high;
+    __asm__("smull %1.4s, %3.4h, %4.4h\n\tsmull2 %2.4s, %3.8h, %4.8h\n\t"
+            "addp %1.4s, %1.4s, %2.4s\n\tadd %0.4s, %0.4s, %1.4s"
+            : "+w"(sum), "=&w"(low), "=&w"(high)
+            : "w"(a), "w"(b));
+    return sum;
+}
+
 typedef uint16_t vhalf __attribute__((vector_size(8)));
 
 INLINE vfloat vload_float16(const uint16_t *p) {
@@ -90,5 +108,7 @@ INLINE void vstore_float16(uint16_t *p, vfloat x) {
 }
 
 #include "vector_gnu.h"
+
+#include "vector_integer.h"
 
 #endif

@@ -98,6 +98,28 @@ INLINE vint vtruncate(vfloat x) {
     return (int32_t)x;
 }
 
+INLINE vint vsplat_integer(int32_t x) {
+    return x;
+}
+
+INLINE vint vadd_integer(vint a, vint b) {
+    return (vint)((uint32_t)a + (uint32_t)b);
+}
+
+INLINE vint vload_pairs(const int8_t *p) {
+    const int16_t pair[2] = {p[0], p[1]};
+    vint both;
+    memcpy(&both, pair, sizeof both);
+    return both;
+}
+
+INLINE vint vdot_pairs(vint sum, vint a, vint b) {
+    int16_t left[2], right[2];
+    memcpy(left, &a, sizeof left);
+    memcpy(right, &b, sizeof right);
+    return vadd_integer(sum, (int32_t)left[0] * right[0] + (int32_t)left[1] * right[1]);
+}
+
 INLINE vint vhalve(vint n) {
     return n / 2;
 }

@@ -46,6 +46,20 @@ INLINE vfloat vceil(vfloat x) {
     return x;
 }
 
+INLINE vint vload_pairs(const int8_t *p) {
+    vint pairs;
+    __asm__("vpmovsxbw %1, %0" : "=v"(pairs) : "m"(*(const int8_t(*)[2 * LANES]) p));
+    return pairs;
+}
+
+INLINE vint vdot_pairs(vint sum, vint a, vint b) {
+    vint products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+v"(sum), "=&v"(products)
+            : "v"(a), "v"(b));
+    return sum;
+}
+
 typedef uint16_t vhalf __attribute__((vector_size(2 * LANES)));
 
 INLINE vfloat vload_float16(const uint16_t *p) {

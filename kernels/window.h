@@ -73,7 +73,8 @@ INLINE void window_tile(const Windows *p, Finish *finish, const void *context, c
                            pixels, lanes, checked);
         }
     }
-    finish_tile(finish, context, p->unrolled, sums, line->row + pixel, pixels, channel, 1, lanes);
+    finish_tile(finish, context, p->unrolled, sums, NULL, line->row + pixel, pixels, channel, 1,
+                lanes);
 }
 
 INLINE void window_pixels(const Windows *p, Finish *finish, const void *context, const Line *line,

@@ -151,7 +151,7 @@ INLINE void finish_patch(const Winograd *p, Finish *finish, const void *context,
         UNROLL
         for (ptrdiff_t x = 0; x < p->patch; x++)
             if (g->x.count % p->patch == 0 || patch.x + x < g->x.count)
-                finish(context, row + x, column, results[x], lanes);
+                finish(context, row + x, column, results[x], vsplat_integer(0), lanes);
     }
 }
 
@@ -161,9 +161,9 @@ typedef struct {
 } Results;
 
 INLINE void keep_result(const void *context, ptrdiff_t row, ptrdiff_t column, vfloat value,
-                        int lanes) {
+                        vint whole, int lanes) {
     const Results *results = context;
-    (void)lanes;
+    (void)whole, (void)lanes;
     vstore(results->items + row * results->row_step + column, value);
 }
 

@@ -33,7 +33,7 @@ static Plan *run_stages(Arena *arena, const struct OnnxModel *model, Progress *p
     const CompileOptions *options = progress->options;
     Module *module = after(progress, "lower", lower_model(arena, model, &options->bindings));
     if (!options->unoptimised)
-        module = sink_views(module);
+        module = sink_views(use_integer_sums(module));
     after(progress, "layout", module);
     if (!options->unoptimised)
         module = absorb_into_weights(module);

@@ -22,9 +22,8 @@ typedef struct {
     int64_t row_floats; // The elements of input that a row adds to the cache.
 } Anchored;
 
-static inline Access operand_access(const Anchored *a, int operand) {
-    return a->kernel->operands.items[operand].access;
-}
+// The strides of an int16 operand are given in pairs, as the kernel counts them.
+Access operand_access(const Anchored *a, int operand);
 
 // The operand's pointer within the loops over the batch.
 const char *batch_pointer(const Anchored *a, int operand);

@@ -10,9 +10,22 @@ static const char *batch_offset(const Anchored *a, SizeScope *sizes, Access acce
     return text_string(&sum);
 }
 
+Access operand_access(const Anchored *a, int operand) {
+    Access access = a->kernel->operands.items[operand].access;
+    if (operand || !multiplies_pairs(a->anchor))
+        return access;
+    const int last = rank_of(a->anchor) - 1;
+    Size *strides = arena_copy(a->arena, access.strides, (size_t)(last + 1) * sizeof(Size));
+    for (int i = 0; i < last; i++)
+        strides[i] = size_div(strides[i], fixed(2));
+    access.strides = strides;
+    return access;
+}
+
 const char *batch_pointer(const Anchored *a, int operand) {
     const char *offset = batch_offset(a, a->sizes, operand_access(a, operand));
-    return arena_printf(a->arena, "p%d%s%s", operand, *offset ? " + " : "", offset);
+    const char *cast = !operand && multiplies_pairs(a->anchor) ? "(const float *)" : "";
+    return arena_printf(a->arena, "%sp%d%s%s", cast, operand, *offset ? " + " : "", offset);
 }
 
 // The offset at `row` and `column`. A row is taken apart only as far as the strides require.
@@ -79,12 +92,12 @@ void write_epilogue(const Anchored *a) {
     line(w, "} @_context;");
     blank_line(w);
     line(w, "INLINE void @_finish(const void *context, ptrdiff_t row, ptrdiff_t column, vfloat "
-            "value, int lanes) {");
+            "value, vint whole, int lanes) {");
     line(w, "const @_context *c = context;");
     for (size_t i = 0; i < sizes.atoms.count; i++)
         line(w, "const ptrdiff_t %s = c->%s;", c_atom(&sizes, sizes.atoms.items[i]),
              c_atom(&sizes, sizes.atoms.items[i]));
-    line(w, "(void)row, (void)column, (void)lanes;");
+    line(w, "(void)row, (void)column, (void)value, (void)whole, (void)lanes;");
     text_put(&w->text, statements.text.data);
     line(w, "}");
     blank_line(w);

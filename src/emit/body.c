@@ -44,9 +44,16 @@ const char *term_name(const Body *body, int term) {
     return arena_printf(arena_of(body), "v%d", term);
 }
 
-// As a vfloat, or as a mask if it is a boolean.
+bool fits_a_lane(Type type) {
+    const int bits = type_info(type)->bits;
+    return type == TYPE_I32 || (type_is_integer(type) && (bits == 8 || bits == 16));
+}
+
 const char *term_vector(const Body *body, int term) {
-    const char *splat = term_at(body, term)->type == TYPE_BOOL ? "vsplat_mask" : "vsplat";
+    const Type type = term_at(body, term)->type;
+    const char *splat = type == TYPE_BOOL   ? "vsplat_mask"
+                        : fits_a_lane(type) ? "vsplat_integer"
+                                            : "vsplat";
     return body->varies[term]
                ? term_name(body, term)
                : arena_printf(arena_of(body), "%s(%s)", splat, term_name(body, term));
@@ -142,6 +149,37 @@ static bool is_number(const Term *term) {
     return term->kind == TERM_LITERAL && term->literal.f32 == term->literal.f32;
 }
 
+// True if a float is clamped on both sides to what an int32 holds. Converting NaN then gives an
+// integer whose low 16 bits are zero, as they should be.
+static bool is_clamped(const Body *body, const Term *term) {
+    bool below = false, above = false;
+    for (; term->kind == TERM_MAP && (term->op == MAP_MAX || term->op == MAP_MIN);
+         term = term_at(body, term->args[0])) {
+        const Term *bound = term_at(body, term->args[1]);
+        if (!is_number(bound) || bound->literal.f32 < -1e9F || bound->literal.f32 > 1e9F)
+            break;
+        below |= term->op == MAP_MAX;
+        above |= term->op == MAP_MIN;
+    }
+    return below && above;
+}
+
+static const char *vector_integer_map(const Body *body, const Term *term, const char *a,
+                                      const char *b) {
+    Arena *arena = arena_of(body);
+    const Term *first = term_at(body, term->args[0]);
+    const int bits = type_info(term->type)->bits;
+    const MapOp op = term->op;
+    if (op == MAP_CAST && first->type == TYPE_F32 && bits < 32 && is_clamped(body, first))
+        a = arena_printf(arena, "vtruncate(%s)", a);
+    else if (op == MAP_ADD || op == MAP_SUB || op == MAP_MUL)
+        a = arena_printf(arena, "%s_integer(%s, %s)", map_vector_function(op), a, b);
+    else if (op != MAP_CAST || !fits_a_lane(first->type))
+        return NULL;
+    return bits < 32 ? arena_printf(arena, "vwrap(%s, %d, %d)", a, bits, type_is_signed(term->type))
+                     : a;
+}
+
 // The whole-vector form of a map, or NULL.
 static const char *vector_map(const Body *body, const Term *term) {
     Arena *arena = arena_of(body);
@@ -150,6 +188,10 @@ static const char *vector_map(const Body *body, const Term *term) {
     const char *a = term_vector(body, term->args[0]),
                *b = term_vector(body, term->args[term->arg_count > 1]);
     const MapOp op = term->op;
+    if (fits_a_lane(term->type))
+        return vector_integer_map(body, term, a, b);
+    if (op == MAP_CAST && term->type == TYPE_F32 && fits_a_lane(first->type))
+        return arena_printf(arena, "vfrom_integer(%s)", a);
     if (op == MAP_SELECT)
         return term->type == TYPE_F32 ? arena_printf(arena, "vselect(%s, %s, %s)", a, b,
                                                      term_vector(body, term->args[2]))
@@ -171,12 +213,12 @@ static const char *vector_map(const Body *body, const Term *term) {
 }
 
 static const char *vector_type(Type type) {
-    return type == TYPE_BOOL ? "vint" : "vfloat";
+    return type == TYPE_F32 ? "vfloat" : "vint";
 }
 
 static void declare_lanes(Body *body, int term) {
     const Type type = term_at(body, term)->type;
-    if (type == TYPE_F32 || type == TYPE_BOOL)
+    if (type == TYPE_F32 || type == TYPE_BOOL || fits_a_lane(type))
         line(body->w, "%s %s = {0};", vector_type(type), term_name(body, term));
     else
         line(body->w, "%s %s[LANES] = {0};", c_type(type), term_name(body, term));
@@ -250,7 +292,7 @@ static const char *loaded(const Body *body, int term, const char *place) {
 }
 
 static bool moves_whole_vectors(const Body *body, Type type, int operand) {
-    return type == TYPE_F32 && size_is(body->lane_strides[operand], 1);
+    return (type == TYPE_F32 || fits_a_lane(type)) && size_is(body->lane_strides[operand], 1);
 }
 
 static const char *vector_load(const Body *body, const char *place) {
@@ -270,7 +312,10 @@ static void load_at(Body *body, int term, int operand, const char *index) {
     const bool whole = moves_whole_vectors(body, details->type, operand);
     const char *place =
         element(body, operand, element_offset(body, operand, !whole, index, details->stride));
-    if (whole)
+    if (whole && details->type != TYPE_F32)
+        line(body->w, "const vint %s = vload_integers(&%s, %zu, %d, %s);", term_name(body, term),
+             place, type_bytes(details->type), type_is_signed(details->type), lane_count(body));
+    else if (whole)
         line(body->w, "const vfloat %s = %s;", term_name(body, term), vector_load(body, place));
     else
         define(body, term, loaded(body, term, place));
@@ -284,7 +329,10 @@ void write_store(Body *body, int term, int operand) {
     const bool whole = moves_whole_vectors(body, term_at(body, term)->type, operand);
     const char *place =
         element(body, operand, element_offset(body, operand, !whole, NULL, fixed(0)));
-    if (whole) {
+    if (whole && term_at(body, term)->type != TYPE_F32) {
+        line(body->w, "vstore_integers(&%s, %s, %zu, %s);", place, term_vector(body, term),
+             type_bytes(term_at(body, term)->type), lane_count(body));
+    } else if (whole) {
         vector_store(body, place, term_vector(body, term));
     } else if (size_is(body->lane_strides[operand], 0) && !body->varies[term]) {
         line(body->w, "%s = %s;", place, term_name(body, term));
@@ -323,8 +371,8 @@ static void write_gather(Body *body, int t) {
 
 static void write_scatter(Body *body, int t, bool vectorised) {
     const Term *term = term_at(body, t);
-    const bool whole =
-        !body->varies[term->args[0]] && moves_whole_vectors(body, term->type, term->operand);
+    const bool whole = !body->varies[term->args[0]] && term->type == TYPE_F32 &&
+                       moves_whole_vectors(body, term->type, term->operand);
     if (vectorised && !whole)
         open_lanes(body);
     const char *place =
@@ -346,7 +394,10 @@ static void write_scatter(Body *body, int t, bool vectorised) {
 void write_term(Body *body, int t) {
     const Term *term = term_at(body, t);
     switch (term->kind) {
-    case TERM_ANCHOR: line(body->w, "const vfloat %s = value;", term_name(body, t)); break;
+    case TERM_ANCHOR:
+        line(body->w, "const %s %s = %s;", vector_type(term->type), term_name(body, t),
+             term->type == TYPE_F32 ? "value" : "whole");
+        break;
     case TERM_LITERAL: define(body, t, c_literal(arena_of(body), term->type, term->literal)); break;
     case TERM_LOAD: write_load(body, t, term->operand); break;
     case TERM_MAP: write_map(body, t); break;

@@ -1,6 +1,6 @@
 // A kernel's terms as C statements, at one point of its loops. Floats that vary along the vector
-// axis are vectors and booleans are masks. Whatever has no vector form is done lane by lane, so
-// any term can be fused with any other.
+// axis are vectors, as are small integers, and booleans are masks. Whatever has no vector form is
+// done lane by lane, so any term can be fused with any other.
 #ifndef TEMPRA_EMIT_BODY_H
 #define TEMPRA_EMIT_BODY_H
 
@@ -27,7 +27,9 @@ Body body_new(Writer *w, SizeScope *sizes, const Kernel *kernel, const Target *t
 void body_vectorise(Body *body, bool across);
 
 const char *term_name(const Body *body, int term);
-// The term as a vfloat.
+// True for the integer types whose values a vint holds.
+bool fits_a_lane(Type type);
+// The term as a vfloat, or as a vint if it is a boolean or fits a lane.
 const char *term_vector(const Body *body, int term);
 // `op` on scalars of `type`, as a value of that type.
 const char *scalar_operation(Arena *arena, MapOp op, Type type, const char *a, const char *b);

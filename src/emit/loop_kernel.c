@@ -99,10 +99,13 @@ static bool vectors_pay(const Nest *nest, int axis) {
             computes |= (floats && map_vector_function(term->op)) ||
                         (term->op == MAP_CAST &&
                          (floats ? term->type : nest->terms[term->args[0]].type) == TYPE_F16);
+        computes |= term->kind == TERM_MAP && term->op == MAP_CAST &&
+                    fits_a_lane(nest->terms[term->args[0]].type) &&
+                    (term->type == TYPE_F32 || fits_a_lane(term->type));
         if (term->kind == TERM_LOAD || term->kind >= TERM_GATHER) {
             const Size stride = stride_of(nest, term->operand, axis);
             moves &= (size_is(stride, 0) && term->kind == TERM_LOAD) ||
-                     (size_is(stride, 1) && term->type == TYPE_F32);
+                     (size_is(stride, 1) && (term->type == TYPE_F32 || fits_a_lane(term->type)));
         }
     }
     return nest->function->target->lanes > 1 && (computes || moves);

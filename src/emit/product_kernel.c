@@ -79,7 +79,7 @@ static void write_tiling(const Anchored *a, Size rows, Size columns, bool split)
             : tile_vectors(target, typical_size(rows), typical_size(columns)) * target->lanes;
     const int vectors = panel / target->lanes,
               height = tile_rows(target, vectors, typical_size(a->run));
-    const int64_t item_bytes = (int64_t)type_bytes(w->type),
+    const int64_t item_bytes = w->type == TYPE_F32 ? 4 : 2,
                   tiles = ceil_div(typical_size(rows), height);
     const int64_t weight_bytes = typical_size(dim_of(w, -2)) * typical_size(columns) * item_bytes;
     const bool resident = weight_bytes <= target->l2_bytes / 4;
@@ -88,6 +88,7 @@ static void write_tiling(const Anchored *a, Size rows, Size columns, bool split)
     block = ceil_div(tiles, ceil_div(tiles, resident ? min_int(block, 4) : block));
     const int64_t pace = ceil_div(panel * item_bytes, block);
     const char *format = !a->anchor->as.panel   ? "UNPACKED"
+                         : w->type == TYPE_I8   ? "PAIRS"
                          : w->type == TYPE_F16  ? "FLOAT16"
                          : w->type == TYPE_BF16 ? "BFLOAT16"
                                                 : "FLOAT32";
@@ -123,15 +124,16 @@ void write_product(Anchored *a) {
         a->groups = anchor->as.groups;
     const Size rows = shape_span(anchor->shape, a->batch_axes, last),
                columns = size_div(dim_of(anchor, last), fixed(a->groups));
-    const Size depth = size_div(dim_of(anchor->inputs[0], last), fixed(a->groups));
+    const int64_t pairing = multiplies_pairs(anchor) ? 2 : 1;
+    const Size depth = size_div(dim_of(anchor->inputs[0], last), fixed(a->groups * pairing));
     const bool split = open_batch_loops(a);
     if (a->groups > 1)
         line(a->code, "for (ptrdiff_t group = 0; group < %d; group++) {", a->groups);
     write_epilogue(a);
     line(a->code, "const Product p = {");
     if (a->groups > 1)
-        line(a->code, ".x = p0 + group * %s, .w = p1 + group * %s,", c_size(a->sizes, depth),
-             c_size(a->sizes, operand_access(a, 1).strides[0]));
+        line(a->code, ".x = %s + group * %s, .w = p1 + group * %s,", batch_pointer(a, 0),
+             c_size(a->sizes, depth), c_size(a->sizes, operand_access(a, 1).strides[0]));
     else
         line(a->code, ".x = %s, .w = %s,", batch_pointer(a, 0), batch_pointer(a, 1));
     line(a->code, ".rows = %s, .columns = %s,", c_size(a->sizes, rows), c_size(a->sizes, columns));

@@ -300,6 +300,14 @@ Value fold_node(Builder *b, Node *node) {
     case PRIM_SEED:
     case PRIM_REQUIRE:
     case PRIM_CHECK: return NULL;
+    case PRIM_MATMUL:
+    case PRIM_CONV:
+        // Once prepared for a kernel, a product stays with it.
+        if (node->as.panel)
+            return NULL;
+        if (size_is(shape_count(node->shape), 0))
+            return fold_empty(b, node);
+        break;
     case PRIM_CALL:
         if (!node->callee->function)
             return NULL;

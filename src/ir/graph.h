@@ -165,6 +165,12 @@ static inline Size dim_of(Value value, int axis) {
     return value->shape.dims[axis < 0 ? axis + value->shape.rank : axis];
 }
 
+// True for a prepared product of int16 by int8 into int32. Its weights are packed with each two
+// rows interleaved: [panels, depth / 2, 2 * panel].
+static inline bool multiplies_pairs(Value product) {
+    return product->as.panel && product->type == TYPE_I32;
+}
+
 static inline Value without_broadcast(Value value) {
     return value->primitive == PRIM_BROADCAST ? value->inputs[0] : value;
 }

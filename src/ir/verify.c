@@ -57,6 +57,12 @@ static void verify_map(const Verifier *verifier, Value node) {
 static void verify_product(const Verifier *verifier, Value node) {
     const Value x = node->inputs[0], y = node->inputs[1];
     const int rank = rank_of(node);
+    if (multiplies_pairs(node)) {
+        EXPECT(x->type == TYPE_I16 && y->type == TYPE_I8 &&
+               size_is(dim_of(y, -1), 2 * (int64_t)node->as.panel));
+        EXPECT(size_is(size_mod(dim_of(x, -1), fixed(2 * max_int(node->as.groups, 1))), 0));
+        return;
+    }
     EXPECT(y->type == node->type || (node->as.panel && type_is_narrow_float(y->type)));
     EXPECT(!node->as.panel || size_is(dim_of(y, -1), node->as.panel));
     if (node->primitive == PRIM_MATMUL) {
@@ -88,7 +94,8 @@ static void verify_results(const Verifier *verifier, Value node, const Graph *gr
 static void verify_operands(const Verifier *verifier, Value node) {
     const Value x = node->inputs[0];
     const uint32_t axis = 1U << (node->primitive == PRIM_RESULT ? 0 : node->as.axis);
-    if (node->type && node->primitive != PRIM_MAP && node->primitive != PRIM_RESULT)
+    if (node->type && node->primitive != PRIM_MAP && node->primitive != PRIM_RESULT &&
+        !multiplies_pairs(node))
         EXPECT(x->type == node->type);
     switch (node->primitive) {
     case PRIM_RESHAPE:

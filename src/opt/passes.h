@@ -5,6 +5,9 @@
 #include "compile/options.h"
 #include "ir/graph.h"
 
+// Turns products of dequantised 8-bit tensors into products of integers, scaled afterwards.
+Module *use_integer_sums(const Module *module);
+
 // Moves permutes and reshapes toward the outputs until they cancel. Afterwards the order of a
 // computed value's axes is its order in memory, and maps sit directly on what they read.
 Module *sink_views(const Module *module);

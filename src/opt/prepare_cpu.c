@@ -3,13 +3,13 @@
 #include "opt/passes.h"
 
 #include "ir/rewrite.h"
+#include "opt/prepare.h"
 #include "opt/winograd.h"
 #include "target/tile.h"
 
 enum {
     TUNED_SPATIAL_AXES = 3,
-    // With fewer channels than this, testing each tap for the border costs more than padding.
-    FEW_CHANNELS = 16,
+
     // With no more rows than this, packing a live operand costs more than it saves.
     FEW_ROWS = 8,
 };
@@ -35,8 +35,7 @@ static Value matmul_as_dots(Builder *b, Value old, Value x, Value y) {
     return view_reshaped(b, sum_of_products(b, x, y, shape, 1U << rank), old->shape);
 }
 
-// Pads x so that every tap lies inside, and changes the windows to match.
-static Value pad_for(Builder *b, Value old, Value x, Window *windows) {
+Value pad_for(Builder *b, Value old, Value x, Window *windows) {
     Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     for (int i = 0; i < rank_of(x) - 2; i++) {
         const Window window = old->windows[i];
@@ -62,6 +61,13 @@ static Value frames_of(Builder *b, Value old, Value x, uint32_t *taps) {
         *taps |= 1U << (2 * i + 2);
     }
     return x;
+}
+
+Value window_as_reduction(Builder *b, Value old, MapOp op, Value x) {
+    uint32_t taps;
+    const Value frames = frames_of(b, old, x, &taps);
+    return view_reshaped(b, build_reduce(b, op, frames, taps),
+                         shape_with(b->arena, old->shape, rank_of(old) - 1, dim_of(x, -1)));
 }
 
 static Value conv_as_sum(Builder *b, Value old, Value x, Value w) {
@@ -112,7 +118,7 @@ static Value cast_last(Builder *b, Value w) {
     return build_like(b, w, &source);
 }
 
-static Value with_packed(Builder *b, Node node, Value x, Value packed, int panel) {
+Value with_packed(Builder *b, Node node, Value x, Value packed, int panel) {
     node.as.panel = panel;
     return build_like(b, &node, (Value[]){x, packed});
 }
@@ -144,7 +150,7 @@ static Value prepare_matmul(Builder *b, const Target *target, Value old, Value x
     return with_packed(b, *old, x, view_broadcast(b, packed, (Shape){rank + 1, dims}), panel);
 }
 
-static Value prepare_conv(Builder *b, const CompileOptions *options, Value old, Value x, Value w) {
+Value prepare_conv(Builder *b, const CompileOptions *options, Value old, Value x, Value w) {
     const int rank = rank_of(old);
     const Size groups = fixed(old->as.groups), features = size_div(dim_of(w, -1), groups);
     if (old->as.groups > 1 && size_is(dim_of(w, -2), 1) && size_is(features, 1))
@@ -166,8 +172,8 @@ static Value prepare_conv(Builder *b, const CompileOptions *options, Value old, 
     return with_packed(b, node, x, build_pack(b, build_move_axis(b, w, 1, 0), panel), panel);
 }
 
-static bool has_tuned_kernel(Value old, const Value *inputs) {
-    bool tuned = old->type == TYPE_F32 && rank_of(old) - 2 <= TUNED_SPATIAL_AXES;
+bool has_tuned_shape(Value old, const Value *inputs) {
+    bool tuned = rank_of(old) - 2 <= TUNED_SPATIAL_AXES;
     for (int i = 0; i < rank_of(old) - 2; i++)
         tuned &= size_is_fixed(old->windows[i].taps);
     return tuned && (old->primitive == PRIM_WINDOW || shape_is_fixed(inputs[1]->shape));
@@ -176,21 +182,20 @@ static bool has_tuned_kernel(Value old, const Value *inputs) {
 static Value rule(Rewriter *rewriter, Value old, const Value *inputs) {
     Builder *b = rewriter->b;
     const CompileOptions *options = rewriter->data;
-    uint32_t taps;
     if (old->folded)
         return NULL;
+    const Value integers = prepare_integers(b, options, old, inputs);
+    if (integers)
+        return integers;
+    const bool windowed = old->primitive == PRIM_CONV || old->primitive == PRIM_WINDOW;
+    const bool tuned = windowed && old->type == TYPE_F32 && has_tuned_shape(old, inputs);
     switch (old->primitive) {
     case PRIM_MATMUL: return prepare_matmul(b, &options->target, old, inputs[0], inputs[1]);
     case PRIM_CONV:
-        if (has_tuned_kernel(old, inputs))
+        if (tuned)
             return prepare_conv(b, options, old, inputs[0], inputs[1]);
         return conv_as_sum(b, old, inputs[0], inputs[1]);
-    case PRIM_WINDOW: {
-        if (has_tuned_kernel(old, inputs))
-            return NULL;
-        const Value frames = frames_of(b, old, inputs[0], &taps);
-        return view_reshaped(b, build_reduce(b, old->as.op, frames, taps), old->shape);
-    }
+    case PRIM_WINDOW: return tuned ? NULL : window_as_reduction(b, old, old->as.op, inputs[0]);
     default: return NULL;
     }
 }

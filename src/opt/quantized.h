@@ -1,0 +1,20 @@
+// Recognising 8-bit operands, for use_integer_sums() and prepare_for_cpu().
+#ifndef TEMPRA_OPT_QUANTIZED_H
+#define TEMPRA_OPT_QUANTIZED_H
+
+#include "ir/builder.h"
+
+// An int32 product of 8-bit operands less their zero points, with constant weights, taken apart:
+// it equals the product of `x` and `w`, plus `offsets` times the product of `x` and ones.
+typedef struct {
+    Value x;       // int16
+    Value w;       // int8, folded
+    Value offsets; // int32, one for each column; or NULL if all are zero.
+} NarrowProduct;
+
+bool narrow_product(Builder *b, Value x, Value w, NarrowProduct *narrow);
+
+// True if every element is an 8-bit integer, or the difference of two of one type.
+bool is_centred(Builder *b, Value x);
+
+#endif
