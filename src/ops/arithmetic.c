@@ -1,5 +1,6 @@
 // Elementwise arithmetic, comparisons, logic and bitwise operators.
 #include "ops/formula.h"
+#include "ops/text.h"
 
 #include <math.h>
 
@@ -38,6 +39,11 @@ static Value second_operand(Op *op) {
 
 static Value binary(Op *op) {
     return build_binary(op->b, (MapOp)op->row->variant, input(op, 0), second_operand(op));
+}
+
+static Value equal_operator(Op *op) {
+    const Item x = input_item(op, 0);
+    return x.kind == ITEM_STRINGS ? strings_equal(op, x, input_item(op, 1)) : binary(op);
 }
 
 static Value swapped(Op *op) {
@@ -140,7 +146,7 @@ static const Operator rows[] = {
     BINARY("BitwiseOr", 18, binary, MAP_OR),
     BINARY("BitwiseXor", 18, binary, MAP_XOR),
     BINARY("Div", 1, binary, MAP_DIV),
-    BINARY("Equal", 1, binary, MAP_EQUAL),
+    BINARY("Equal", 1, equal_operator, MAP_EQUAL),
     BINARY("Greater", 1, swapped, MAP_LESS),
     BINARY("GreaterOrEqual", 12, swapped, MAP_AT_MOST),
     BINARY("Less", 1, binary, MAP_LESS),
@@ -163,6 +169,6 @@ static const Operator rows[] = {
     OPERATOR("Reciprocal", 1, reciprocal_operator, {1, 1}),
     OPERATOR("Sign", 9, sign, {1, 1}, "", WIDEN),
     OPERATOR("Sum", 1, variadic, {1, MANY}, "", WIDEN, .variant = MAP_ADD),
-    OPERATOR("Where", 9, where, {3, 3}),
+    OPERATOR("Where", 9, where, {3, 3}, "", MOVES_SECOND | MOVES_THIRD),
 };
 DEFINE_FAMILY(arithmetic, rows);

@@ -1,5 +1,6 @@
 // Conversions between element types.
 #include "ops/formula.h"
+#include "ops/text.h"
 
 #include <math.h>
 
@@ -38,7 +39,12 @@ static Value to_power_of_two(Op *op, Value x, bool saturate) {
 }
 
 static Value convert(Op *op, Type type) {
-    const Value x = input(op, 0);
+    const Item item = input_item(op, 0);
+    if (type == TYPE_STRING) {
+        set_output_item(op, 0, item_cast(op, item, type));
+        return NULL;
+    }
+    const Value x = item.kind == ITEM_STRINGS ? parsed_numbers(op, item, type) : input(op, 0);
     const bool saturate = attr_flag(op, "saturate", true);
     if (x->type == type)
         return x;
@@ -65,7 +71,7 @@ static Value cast_operator(Op *op) {
 }
 
 static Value cast_like(Op *op) {
-    return convert(op, input(op, 1)->type);
+    return convert(op, item_type(op, input_item(op, 1)));
 }
 
 static Value bit_cast(Op *op) {

@@ -117,8 +117,8 @@ static const Operator rows[] = {
              "value_strings"),
     OPERATOR("ConstantOfShape", 9, constant_of_shape, {1, 1}, "value"),
     OPERATOR("EyeLike", 9, eye_like, {1, 1}, "dtype k"),
-    OPERATOR("OneHot", 9, one_hot, {3, 3}, "axis"),
+    OPERATOR("OneHot", 9, one_hot, {3, 3}, "axis", MOVES_THIRD),
     OPERATOR("Range", 11, range, {3, 3}, "stash_type", WIDEN),
-    OPERATOR("Trilu", 14, triangle, {1, 2}, "upper"),
+    OPERATOR("Trilu", 14, triangle, {1, 2}, "upper", MOVES_FIRST),
 };
 DEFINE_FAMILY(generate, rows);

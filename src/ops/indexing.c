@@ -112,11 +112,12 @@ static Value scatter_nd(Op *op) {
 }
 
 static const Operator rows[] = {
-    OPERATOR("Gather", 1, gather, {2, 2}, "axis"),
-    OPERATOR("GatherElements", 11, gather_elements, {2, 2}, "axis"),
-    OPERATOR("GatherND", 11, gather_nd, {2, 2}, "batch_dims"),
-    OPERATOR("Scatter", 9, scatter_elements, {3, 3}, "axis"),
-    OPERATOR("ScatterElements", 11, scatter_elements, {3, 3}, "axis reduction"),
-    OPERATOR("ScatterND", 11, scatter_nd, {3, 3}, "reduction"),
+    OPERATOR("Gather", 1, gather, {2, 2}, "axis", MOVES_FIRST),
+    OPERATOR("GatherElements", 11, gather_elements, {2, 2}, "axis", MOVES_FIRST),
+    OPERATOR("GatherND", 11, gather_nd, {2, 2}, "batch_dims", MOVES_FIRST),
+    OPERATOR("Scatter", 9, scatter_elements, {3, 3}, "axis", MOVES_FIRST | MOVES_THIRD),
+    OPERATOR("ScatterElements", 11, scatter_elements, {3, 3}, "axis reduction",
+             MOVES_FIRST | MOVES_THIRD),
+    OPERATOR("ScatterND", 11, scatter_nd, {3, 3}, "reduction", MOVES_FIRST | MOVES_THIRD),
 };
 DEFINE_FAMILY(indexing, rows);

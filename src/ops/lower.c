@@ -2,6 +2,7 @@
 #include "ops/lowering.h"
 
 #include "ops/items.h"
+#include "ops/text.h"
 
 #include <string.h>
 
@@ -95,7 +96,8 @@ static void apply_operator(Op *op) {
                     printable(op->arena, op->arguments[i].attribute.name), op->opset);
     if (row->flags & WIDEN && has_input(op, 0) && op->inputs[0].tensor)
         op->result_type = op->inputs[0].tensor->type;
-    const Value result = row->define(op);
+    const Value result =
+        row->flags & (MOVES_ALL | MEASURES) ? define_on_spans(op) : row->define(op);
     if (result)
         set_output(op, 0, result);
     const Value first = op->output_count ? op->outputs[0].tensor : NULL;

@@ -12,6 +12,13 @@ enum {
     // input() gives narrow floats as float32, and the first output is rounded back, once, to the
     // type of the first input.
     WIDEN = 1,
+    // It only moves the elements of these inputs, so strings may stand in for numbers.
+    MOVES_FIRST = 1 << 8,
+    MOVES_SECOND = 1 << 9,
+    MOVES_THIRD = 1 << 10,
+    MOVES_ALL = 15 << 8,
+    // It reads only its input's shape.
+    MEASURES = 1 << 12,
 };
 
 enum { MANY = 1 << 24 };

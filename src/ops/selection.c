@@ -181,10 +181,10 @@ static Value reverse_sequence(Op *op) {
 }
 
 static const Operator rows[] = {
-    OPERATOR("Compress", 9, compress, {2, 2}, "axis"),
+    OPERATOR("Compress", 9, compress, {2, 2}, "axis", MOVES_FIRST),
     OPERATOR("NonMaxSuppression", 10, non_max_suppression, {2, 5}, "center_point_box"),
     OPERATOR("NonZero", 9, non_zero, {1, 1}),
-    OPERATOR("ReverseSequence", 10, reverse_sequence, {2, 2}, "batch_axis time_axis"),
+    OPERATOR("ReverseSequence", 10, reverse_sequence, {2, 2}, "batch_axis time_axis", MOVES_FIRST),
     OPERATOR("TopK", 1, top_k, {1, 1}, "axis k", .outputs = 2, .last = 9),
     OPERATOR("TopK", 10, top_k, {2, 2}, "axis largest sorted", .outputs = 2),
     OPERATOR("Unique", 11, unique, {1, 1}, "axis sorted", .outputs = 4),

@@ -197,18 +197,18 @@ static Value space_to_depth(Op *op) {
 }
 
 static const Operator rows[] = {
-    OPERATOR("DepthToSpace", 1, depth_to_space, {1, 1}, "blocksize mode"),
-    OPERATOR("Expand", 8, expand, {2, 2}),
-    OPERATOR("Flatten", 1, flatten, {1, 1}, "axis"),
+    OPERATOR("DepthToSpace", 1, depth_to_space, {1, 1}, "blocksize mode", MOVES_FIRST),
+    OPERATOR("Expand", 8, expand, {2, 2}, "", MOVES_FIRST),
+    OPERATOR("Flatten", 1, flatten, {1, 1}, "axis", MOVES_FIRST),
     OPERATOR("Identity", 1, identity, {1, 1}),
-    OPERATOR("Reshape", 1, reshape, {1, 2}, "shape<5 allowzero"),
-    OPERATOR("Shape", 1, shape_operator, {1, 1}, "start end"),
-    OPERATOR("Size", 1, size_operator, {1, 1}),
-    OPERATOR("SpaceToDepth", 1, space_to_depth, {1, 1}, "blocksize"),
-    OPERATOR("Squeeze", 1, squeeze, {1, 2}, "axes<13"),
-    OPERATOR("Tile", 1, tile_one_axis, {3, 3}, .last = 5),
-    OPERATOR("Tile", 6, tile, {2, 2}),
-    OPERATOR("Transpose", 1, transpose, {1, 1}, "perm"),
-    OPERATOR("Unsqueeze", 1, unsqueeze, {1, 2}, "axes<13"),
+    OPERATOR("Reshape", 1, reshape, {1, 2}, "shape<5 allowzero", MOVES_FIRST),
+    OPERATOR("Shape", 1, shape_operator, {1, 1}, "start end", MEASURES),
+    OPERATOR("Size", 1, size_operator, {1, 1}, "", MEASURES),
+    OPERATOR("SpaceToDepth", 1, space_to_depth, {1, 1}, "blocksize", MOVES_FIRST),
+    OPERATOR("Squeeze", 1, squeeze, {1, 2}, "axes<13", MOVES_FIRST),
+    OPERATOR("Tile", 1, tile_one_axis, {3, 3}, "", MOVES_FIRST, .last = 5),
+    OPERATOR("Tile", 6, tile, {2, 2}, "", MOVES_FIRST),
+    OPERATOR("Transpose", 1, transpose, {1, 1}, "perm", MOVES_FIRST),
+    OPERATOR("Unsqueeze", 1, unsqueeze, {1, 2}, "axes<13", MOVES_FIRST),
 };
 DEFINE_FAMILY(shape, rows);

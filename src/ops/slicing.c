@@ -194,14 +194,14 @@ static Value crop(Op *op) {
 }
 
 static const Operator rows[] = {
-    OPERATOR("CenterCropPad", 18, center_crop_pad, {2, 2}, "axes"),
-    OPERATOR("Concat", 1, concat, {1, MANY}, "axis"),
+    OPERATOR("CenterCropPad", 18, center_crop_pad, {2, 2}, "axes", MOVES_FIRST),
+    OPERATOR("Concat", 1, concat, {1, MANY}, "axis", MOVES_ALL),
     OPERATOR("Crop", 1, crop, {1, 1}, "border scale"),
-    OPERATOR("Pad", 1, pad, {1, 1}, "mode paddings value", .last = 1),
-    OPERATOR("Pad", 2, pad, {1, 1}, "mode pads value", .last = 10),
-    OPERATOR("Pad", 11, pad, {2, 4}, "mode"),
-    OPERATOR("Slice", 1, slice, {1, 1}, "axes ends starts", .last = 9),
-    OPERATOR("Slice", 10, slice, {3, 5}),
-    OPERATOR("Split", 1, split, {1, 2}, "axis split<13 num_outputs", .outputs = MANY),
+    OPERATOR("Pad", 1, pad, {1, 1}, "mode paddings value", MOVES_FIRST | MOVES_THIRD, .last = 1),
+    OPERATOR("Pad", 2, pad, {1, 1}, "mode pads value", MOVES_FIRST | MOVES_THIRD, .last = 10),
+    OPERATOR("Pad", 11, pad, {2, 4}, "mode", MOVES_FIRST | MOVES_THIRD),
+    OPERATOR("Slice", 1, slice, {1, 1}, "axes ends starts", MOVES_FIRST, .last = 9),
+    OPERATOR("Slice", 10, slice, {3, 5}, "", MOVES_FIRST),
+    OPERATOR("Split", 1, split, {1, 2}, "axis split<13 num_outputs", MOVES_FIRST, .outputs = MANY),
 };
 DEFINE_FAMILY(slicing, rows);
