@@ -35,14 +35,20 @@ def tempra(*arguments: str | Path) -> None:
         sys.exit(f"tempra {arguments[0]} failed with status {result.returncode}")
 
 
-def run_tempra(model: Path, inputs: dict[str, Array], folder: Path) -> Array:
-    """Returns the first output. The model is an ONNX file or a library from --shared."""
+def run_tempra_outputs(
+    model: Path, inputs: dict[str, Array], folder: Path, count: int
+) -> list[Array]:
+    """Returns the first `count` outputs. The model is an ONNX file or a library from --shared."""
     flags = []
     for name, value in inputs.items():
         np.save(folder / f"{name}.npy", value)
         flags += ["-i", f"{name}={folder / name}.npy"]
     tempra("run", model, *flags, "-o", folder)
-    return np.asarray(np.load(folder / "output_0.npy"))
+    return [np.load(folder / f"output_{index}.npy") for index in range(count)]
+
+
+def run_tempra(model: Path, inputs: dict[str, Array], folder: Path) -> Array:
+    return run_tempra_outputs(model, inputs, folder, 1)[0]
 
 
 def run_onnxruntime(model: Path, inputs: dict[str, Array]) -> Array:
