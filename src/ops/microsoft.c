@@ -2,6 +2,7 @@
 #include "ops/microsoft.h"
 
 #include "ops/delegate.h"
+#include "ops/quantization.h"
 #include "ops/windows.h"
 
 #include <string.h>
@@ -150,6 +151,22 @@ static Value simplified_layer_normalization(Op *op) {
     return delegate(op, "RMSNormalization", 23, (Value[]){x, stored_input(op, 1)}, 2);
 }
 
+enum { PLAIN_TABLES, QUANTIZED_TABLES };
+
+// x is all or part of an input from 2 to 6. If those are quantised, their scales are the inputs
+// from 8 on and their zero points those from 13.
+static Value real_entries(Op *op, Value x, int index) {
+    if (op->row->variant == PLAIN_TABLES)
+        return widen_narrow(op, x);
+    Quantized entries = quantized_input(op, index, index + 6, index + 11);
+    entries.stored = x;
+    return dequantized(op, entries);
+}
+
+static Value feature_vector(Op *op, int index, Value x) {
+    return per_channel(op, real_entries(op, stored_input(op, index), index), x, 2);
+}
+
 // Rows are picked before they are widened.
 static Value embedded(Op *op, int table, Value ids) {
     const Value entries = stored_input(op, table);
@@ -158,15 +175,16 @@ static Value embedded(Op *op, int table, Value ids) {
                 shape_text(op->arena, entries->shape));
     build_check(op->b, at_most(op, scalar_like(op, ids, 0), ids), STATUS_INDEX,
                 "an id is negative");
-    return widen_narrow(op, build_take(op->b, entries, ids, 0));
+    return real_entries(op, build_take(op->b, entries, ids, 0), table);
 }
 
 static Value embed_layer_normalization(Op *op) {
     const Value ids = ranked_input(op, 0, 2, 2);
     op->result_type = stored_input(op, 2)->type;
     Value sum = embedded(op, 2, ids);
-    const Value positions =
-        optional_input(op, 8) ? input(op, 8) : build_iota(op->b, dim_of(ids, 1));
+    const Value positions = op->row->variant == PLAIN_TABLES && optional_input(op, 8)
+                                ? input(op, 8)
+                                : build_iota(op->b, dim_of(ids, 1));
     sum = add(op, sum, build_broadcast(op->b, embedded(op, 3, positions), sum->shape));
     if (optional_input(op, 1))
         sum = add(op, sum, build_coerce(op->b, embedded(op, 4, input(op, 1)), sum->shape));
@@ -176,7 +194,8 @@ static Value embed_layer_normalization(Op *op) {
     set_output(op, 1, drop_axes(op, sum_over(op, words, 2), 2));
     set_output(op, 2, cast(op, sum, op->result_type));
     const Value y = standardize(op, sum, last_axis(sum), fused_epsilon(op)).result;
-    return plus_bias(op, times_gain(op, y, 5), 6);
+    const Value scaled = mul(op, y, feature_vector(op, 5, y));
+    return add(op, scaled, feature_vector(op, 6, y));
 }
 
 static const Operator rows[] = {
@@ -193,6 +212,8 @@ static const Operator rows[] = {
     MICROSOFT("FusedMatMul", fused_matmul, {2, 2}, "alpha transA transB transBatchA transBatchB",
               WIDEN),
     MICROSOFT("Gelu", bias_gelu, {1, 1}, "", WIDEN),
+    MICROSOFT("QEmbedLayerNormalization", embed_layer_normalization, {18, 18}, "epsilon",
+              .outputs = 2, .variant = QUANTIZED_TABLES),
     MICROSOFT("QuickGelu", quick_gelu, {1, 1}, "alpha", WIDEN),
     MICROSOFT("SkipLayerNormalization", skip_layer_normalization, {3, 5}, "epsilon", WIDEN,
               .outputs = 4),

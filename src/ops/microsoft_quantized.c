@@ -86,6 +86,13 @@ static Value matmul_integer_to_float(Op *op) {
                 input(op, 2)->type);
 }
 
+static int field_bits(Op *op) {
+    const int64_t bits = attr_int(op, "bits", 4);
+    if (bits != 2 && bits != 4 && bits != 8)
+        UNSUPPORTED(op, "'bits' is %" PRId64 "; quantise the model to 2, 4 or 8 bits", bits);
+    return (int)bits;
+}
+
 // An input with `count` items for each column, as [count, columns].
 static Value by_column(Op *op, int index, Size count, Size columns) {
     return transposed(op, build_reshape(op->b, stored_input(op, index), SHAPE(columns, count)));
@@ -98,21 +105,18 @@ static Value fields_by_column(Op *op, int index, int bits, Size count, Size colu
                 type_name(stored_input(op, index)->type));
     const Size bytes = size_ceil_div(count, fixed(8 / bits));
     const Value fields = unpack_fields(op, by_column(op, index, bytes, columns), bits, 1);
-    const Value all = replace_axes(op, fields, 0, 2, SHAPE(size_times(bytes, 8 / bits)));
-    return cast(op, build_slice_axis(op->b, all, 0, fixed(0), fixed(1), count), TYPE_F32);
+    return cast(op, joined_axes(op, fields, 0, count), TYPE_F32);
 }
 
 // `accuracy_level` only permits less precision than this has.
 static Value matmul_n_bits(Op *op) {
     refuse_input(op, 4, "g_idx");
     refuse_flag(op, "weight_prepacked");
-    const int64_t bits = attr_int(op, "bits", 4);
-    if (bits != 2 && bits != 4 && bits != 8)
-        UNSUPPORTED(op, "'bits' is %" PRId64 "; quantise the model to 2, 4 or 8 bits", bits);
+    const int bits = field_bits(op);
     const Size depth = attr_count(op, "K", 0), columns = attr_count(op, "N", 0);
     const Size block = attr_count(op, "block_size", 0), blocks = size_ceil_div(depth, block);
     const Size padded = size_mul(blocks, block);
-    Quantized w = {replace_axes(op, fields_by_column(op, 1, (int)bits, padded, columns), 0, 1,
+    Quantized w = {replace_axes(op, fields_by_column(op, 1, bits, padded, columns), 0, 1,
                                 SHAPE(blocks, block)),
                    insert_axes(op, cast(op, by_column(op, 2, blocks, columns), TYPE_F32), 2),
                    build_real(op->b, TYPE_F32, 1 << (bits - 1))};
@@ -120,32 +124,71 @@ static Value matmul_n_bits(Op *op) {
         w.zero = insert_axes(op,
                              type_is_float(input(op, 3)->type)
                                  ? cast(op, by_column(op, 3, blocks, columns), TYPE_F32)
-                                 : fields_by_column(op, 3, (int)bits, blocks, columns),
+                                 : fields_by_column(op, 3, bits, blocks, columns),
                              2);
-    const Value weights = replace_axes(op, dequantized(op, w), 0, 2, SHAPE(padded));
-    return plus_bias(op,
-                     matrix_product(op, input(op, 0),
-                                    build_slice_axis(op->b, weights, 0, fixed(0), fixed(1), depth)),
-                     5);
+    const Value weights = joined_axes(op, dequantized(op, w), 0, depth);
+    return plus_bias(op, matrix_product(op, input(op, 0), weights), 5);
 }
+
+// The picked rows of an input, as float32. In uint8, the items of a row share bytes.
+static Value gathered(Op *op, int index, int axis) {
+    const Value table = input(op, index), indices = input(op, 1);
+    if (table->type != TYPE_U8)
+        return take_widened(op, table, indices, axis);
+    const Value bytes = build_take(op->b, table, indices, axis);
+    const int bits = field_bits(op), last = rank_of(bytes) - 1;
+    const Size count = index ? dim_of(input(op, 2), -1) : size_times(dim_of(table, -1), 8 / bits);
+    require_equal(op->b, size_ceil_div(count, fixed(8 / bits)), dim_of(table, -1),
+                  "there must be a zero point for each scale");
+    return cast(op, joined_axes(op, unpack_fields(op, bytes, bits, last + 1), last, count),
+                TYPE_F32);
+}
+
+static Value gather_block_quantized(Op *op) {
+    const Value table = ranked_input(op, 0, 2, MAX_RANK);
+    const int rank = rank_of(table), axis = attr_axis(op, "gather_axis", 0, rank);
+    if (attr_axis(op, "quantize_axis", 1, rank) != rank - 1 || axis == rank - 1)
+        UNSUPPORTED(op, "quantise the table along its last axis, and gather along another");
+    const Type type = ranked_input(op, 2, rank, rank)->type;
+    Quantized picked = {gathered(op, 0, axis), NULL, NULL};
+    picked.scale = gathered(op, 2, axis);
+    if (optional_input(op, 3) && ranked_input(op, 3, rank, rank))
+        picked.zero = gathered(op, 3, axis);
+    else if (table->type == TYPE_U8)
+        picked.zero = filled(op, TYPE_F32, picked.scale->shape, 1 << (field_bits(op) - 1));
+    const Size block = attr_count(op, "block_size", 128);
+    return cast(op, dequantized_blocks(op, picked, rank_of(picked.stored) - 1, block), type);
+}
+
+static Value nhwc_max_pool(Op *op) {
+    const Value x = channels_first(op, ranked_input(op, 0, 3, MAX_RANK));
+    return channels_last(op, delegate(op, "MaxPool", 13, &x, 1));
+}
+
+#define NOTE .note = "Near a tie, a result may be one step from ONNX Runtime's."
 
 static const Operator rows[] = {
     MICROSOFT("DynamicQuantizeMatMul", dynamic_quantize_matmul, {3, 5}),
+    MICROSOFT("GatherBlockQuantized", gather_block_quantized, {3, 4},
+              "bits block_size gather_axis quantize_axis",
+              .note = "Quantised along the last axis only. An index out of range is an error."),
     MICROSOFT("MatMulIntegerToFloat", matmul_integer_to_float, {4, 7}),
     MICROSOFT("MatMulNBits", matmul_n_bits, {3, 6},
               "K N accuracy_level bits block_size weight_prepacked", WIDEN,
               .note = "2, 4 or 8 bits. No `g_idx` or `weight_prepacked`. Computed in float32 at "
                       "any `accuracy_level`."),
+    MICROSOFT("NhwcMaxPool", nhwc_max_pool, {1, 1},
+              "auto_pad ceil_mode dilations kernel_shape pads strides"),
     MICROSOFT("QGemm", quantized_gemm, {5, 9}, "alpha transA transB"),
     MICROSOFT("QLinearAdd", qlinear_binary, {7, 8}),
     MICROSOFT("QLinearAveragePool", qlinear_unary, {4, 5},
-              "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"),
+              "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", NOTE),
     MICROSOFT("QLinearConcat", qlinear_concat, {5, MANY}, "axis"),
     MICROSOFT("QLinearGlobalAveragePool", qlinear_unary, {4, 5}, "channels_last"),
     MICROSOFT("QLinearLeakyRelu", qlinear_unary, {4, 5}, "alpha"),
     MICROSOFT("QLinearMul", qlinear_binary, {7, 8}),
     MICROSOFT("QLinearSigmoid", qlinear_unary, {4, 5}),
-    MICROSOFT("QLinearSoftmax", qlinear_softmax, {4, 5}, "axis opset"),
+    MICROSOFT("QLinearSoftmax", qlinear_softmax, {4, 5}, "axis opset", NOTE),
     MICROSOFT("QLinearWhere", qlinear_where, {8, 9}),
 };
 DEFINE_FAMILY(microsoft_quantized, rows);

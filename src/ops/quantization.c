@@ -88,28 +88,62 @@ Value unpack_fields(Op *op, Value bytes, int bits, int axis) {
                         scalar_like(op, wide, (1 << bits) - 1));
 }
 
-// As float32. A tensor takes a byte for each element, so a large constant of fewer bits is packed
-// here. Each field holds one run of the elements, so that unpacking reads and writes in order.
-static Value widened_from_packed(Op *op, Value x) {
+// The inverse, for a type of fewer than 8 bits. Each field counts up from the type's lowest value.
+static Value pack_fields(Op *op, Value x, int axis) {
     const int bits = type_info(x->type)->bits;
-    Tensor tensor;
-    if (bits >= 8 || !x->folded || shape_count(x->shape).constant <= MAX_WIDENED_ITEMS ||
-        !value_constant(op->b, x, &tensor))
+    const Value whole = type_is_float(x->type) ? build_bitcast(op->b, x, TYPE_U4) : x;
+    const Value codes = plus(op, cast(op, whole, TYPE_U8), -lowest_of(x->type));
+    const Value shifts = times(op, positions_along(op, fixed(8 / bits), axis, rank_of(x)), bits);
+    const Value fields = build_binary(op->b, MAP_SHIFT_LEFT, codes, cast(op, shifts, TYPE_U8));
+    return drop_axes(op, sum_over(op, fields, 1U << axis), 1U << axis);
+}
+
+// What pack_fields() was given, as float32.
+static Value unpacked(Op *op, Value bytes, Type type, int axis) {
+    const Value codes = unpack_fields(op, bytes, type_info(type)->bits, axis);
+    return as_float(op, type_is_float(type) ? build_bitcast(op->b, cast(op, codes, TYPE_U4), type)
+                                            : plus(op, codes, lowest_of(type)));
+}
+
+// A tensor takes a byte for each element, so a large constant of fewer bits is worth packing.
+static bool wants_packing(Value x) {
+    return type_info(x->type)->bits < 8 && x->folded &&
+           shape_count(x->shape).constant > MAX_WIDENED_ITEMS;
+}
+
+// Splits an axis into [outer, inner], after padding it to that many.
+static Value split_axis(Op *op, Value x, int axis, Size outer, Size inner) {
+    const Size missing = size_sub(size_mul(outer, inner), dim_of(x, axis));
+    return replace_axes(op, pad_axis(op, x, scalar_like(op, x, 0), axis, fixed(0), missing), axis,
+                        axis + 1, SHAPE(outer, inner));
+}
+
+Value joined_axes(Op *op, Value x, int axis, Size count) {
+    x = replace_axes(op, x, axis, axis + 2, SHAPE(shape_span(x->shape, axis, axis + 2)));
+    return build_slice_axis(op->b, x, axis, fixed(0), fixed(1), count);
+}
+
+// Each field holds one run of the axis, so that unpacking reads and writes in order.
+static Value packed_along(Op *op, Value x, int axis) {
+    const Size fields = fixed(8 / type_info(x->type)->bits);
+    return pack_fields(op, split_axis(op, x, axis, fields, size_ceil_div(dim_of(x, axis), fields)),
+                       axis);
+}
+
+static Value widened_from_packed(Op *op, Value x) {
+    if (!wants_packing(x))
         return as_float(op, x);
-    const int fields = 8 / bits, lowest = (int)lowest_of(x->type);
-    const int64_t count = tensor_count(&tensor), run = (count + fields - 1) / fields;
-    const Tensor packed = tensor_new(op->arena, TYPE_U8, 1, &run);
-    const uint8_t *source = tensor.data;
-    uint8_t *bytes = packed.data;
-    for (int64_t i = 0; i < count; i++)
-        bytes[i % run] |= (uint8_t)(((source[i] - lowest) & ((1 << bits) - 1)) << (i / run * bits));
-    Value codes = unpack_fields(op, build_constant(op->b, packed, x->text), bits, 0);
-    codes =
-        build_slice_axis(op->b, along_axis(op, codes, 0, 1), 0, fixed(0), fixed(1), fixed(count));
-    codes = view_reshaped(op->b, codes, x->shape);
-    return as_float(op, type_is_float(x->type)
-                            ? build_bitcast(op->b, cast(op, codes, TYPE_U4), x->type)
-                            : plus(op, codes, lowest));
+    const Value runs = unpacked(op, packed_along(op, along_axis(op, x, 0, 1), 0), x->type, 0);
+    return view_reshaped(op->b, joined_axes(op, runs, 0, shape_count(x->shape)), x->shape);
+}
+
+Value take_widened(Op *op, Value table, Value indices, int axis) {
+    if (!wants_packing(table) || axis == rank_of(table) - 1)
+        return as_float(op, build_take(op->b, table, indices, axis));
+    const Value bytes =
+        build_take(op->b, packed_along(op, table, rank_of(table) - 1), indices, axis);
+    const int last = rank_of(bytes) - 1;
+    return joined_axes(op, unpacked(op, bytes, table->type, last), last, dim_of(table, -1));
 }
 
 // How QuantizeLinear and DequantizeLinear share scales out. For blocks, the axis of the data is
@@ -122,11 +156,9 @@ typedef struct {
 static Granules blocks_of(Op *op, Granules parts, int axis, Size block) {
     const Size length = dim_of(parts.data, axis), count = size_ceil_div(length, block);
     const Shape shape = shape_with(op->arena, parts.data->shape, axis, count);
-    const Value padded = pad_axis(op, parts.data, scalar_like(op, parts.data, 0), axis, fixed(0),
-                                  size_sub(size_mul(count, block), length));
     const uint32_t within = 2U << axis;
     return (Granules){
-        replace_axes(op, padded, axis, axis + 1, SHAPE(count, block)),
+        split_axis(op, parts.data, axis, count, block),
         insert_axes(op, build_coerce(op->b, parts.scale, shape), within),
         parts.zero ? insert_axes(op, build_coerce(op->b, parts.zero, shape), within) : NULL, axis};
 }
@@ -154,10 +186,13 @@ static Granules read_granules(Op *op) {
 
 static Value joined(Op *op, Granules parts, Value y) {
     const int axis = parts.blocked_axis;
-    if (axis < 0)
-        return y;
-    y = replace_axes(op, y, axis, axis + 2, SHAPE(shape_span(y->shape, axis, axis + 2)));
-    return build_slice_axis(op->b, y, axis, fixed(0), fixed(1), dim_of(input(op, 0), axis));
+    return axis < 0 ? y : joined_axes(op, y, axis, dim_of(input(op, 0), axis));
+}
+
+Value dequantized_blocks(Op *op, Quantized x, int axis, Size block) {
+    const Granules parts = blocks_of(op, (Granules){x.stored, x.scale, x.zero, -1}, axis, block);
+    return joined_axes(op, dequantized(op, (Quantized){parts.data, parts.scale, parts.zero}), axis,
+                       dim_of(x.stored, axis));
 }
 
 // In these attributes, zero stands for the default.

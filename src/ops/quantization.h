@@ -18,6 +18,8 @@ Quantized quantized_input(Op *op, int stored, int scale, int zero);
 Quantized quantized_matrix(Op *op, Value stored, int scale, int zero, int axis);
 
 Value dequantized(Op *op, Quantized x);
+// Here the scale and zero point have an item for each block along the axis instead.
+Value dequantized_blocks(Op *op, Quantized x, int axis, Size block);
 // Quantises x by the scale at input `scale` and the zero point after it. Without a zero point the
 // result has type `otherwise`.
 Value quantized_output(Op *op, Value x, int scale, Type otherwise);
@@ -36,5 +38,9 @@ Value requantized(Op *op, Value sums, Value unit, int scale, Type otherwise);
 // The fields of each byte as int32, lowest first, along a new axis. The bytes stay packed in the
 // weights.
 Value unpack_fields(Op *op, Value bytes, int bits, int axis);
+// Merges an axis with the next, and keeps the first `count` items.
+Value joined_axes(Op *op, Value x, int axis, Size count);
+// build_take() as float32. A large constant of fewer than 8 bits stays packed in the weights.
+Value take_widened(Op *op, Value table, Value indices, int axis);
 
 #endif

@@ -1,6 +1,8 @@
 // RNN, GRU and LSTM. The inputs of all steps are projected by one product, and a loop then takes
 // one more product for each step, for all gates at once.
 #include "ops/formula.h"
+#include "ops/microsoft.h"
+#include "ops/quantization.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -10,6 +12,8 @@ typedef enum { PLAIN_CELL, GATED_CELL, MEMORY_CELL } CellKind;
 
 enum { MOST_ACTIVATIONS = 3, MOST_STATES = 2 };
 enum { INPUT_X, INPUT_W, INPUT_R, INPUT_BIAS, INPUT_LENGTHS, INPUT_STATES, INPUT_PEEPHOLES = 7 };
+// ONNX Runtime's quantised LSTM goes on with a scale and a zero point for W, and the same for R.
+enum { INPUT_UNITS = 8 };
 
 static const struct {
     int gates, states, activations;
@@ -112,11 +116,11 @@ typedef struct {
     int time_axis;
     Size hidden;
     const Activation *activations;
-    Value projected;  // The inputs' part of every gate, with the biases, laid out as X is.
-    Value recurrence; // [hidden, gates * hidden]
-    Value reset_bias; // A GRU's bias that the reset gate scales, or NULL.
-    Value peepholes;  // [1, 3 * hidden], or NULL.
-    Value lengths;    // [batch, 1], or NULL.
+    Value projected;      // The inputs' part of every gate, with the biases, laid out as X is.
+    Quantized recurrence; // [hidden, gates * hidden], with a scale only if it is quantised.
+    Value reset_bias;     // A GRU's bias that the reset gate scales, or NULL.
+    Value peepholes;      // [1, 3 * hidden], or NULL.
+    Value lengths;        // [batch, 1], or NULL.
 } Cell;
 
 static Value gates_of(const Cell *cell, Value x, int first, int count) {
@@ -141,16 +145,21 @@ static Value activate(const Cell *cell, int which, Value x) {
                               has_attr(cell->op, "clip") ? clamp(cell->op, x, -limit, limit) : x);
 }
 
-static Value recur(const Cell *cell, Value h, Value weights, Value added) {
-    return add(cell->op, build_matmul(cell->op->b, h, weights), added);
+static Value weighted(Op *op, Value x, Quantized weights) {
+    return weights.scale ? real_product(op, quantize_dynamically(op, x), weights)
+                         : build_matmul(op->b, x, weights.stored);
+}
+
+static Value recur(const Cell *cell, Value h, Value added) {
+    return add(cell->op, weighted(cell->op, h, cell->recurrence), added);
 }
 
 // The gates are update, reset and candidate.
 static Value gated_step(const Cell *cell, Value x, Value h) {
     Op *op = cell->op;
     const bool linear = attr_flag(op, "linear_before_reset", false);
-    const Value products =
-        build_matmul(op->b, h, linear ? cell->recurrence : gates_of(cell, cell->recurrence, 0, 2));
+    const Value weights = cell->recurrence.stored;
+    const Value products = build_matmul(op->b, h, linear ? weights : gates_of(cell, weights, 0, 2));
     Value gates[2];
     for (int i = 0; i < 2; i++)
         gates[i] = activate(cell, 0, add(op, gate_of(cell, products, i), gate_of(cell, x, i)));
@@ -160,8 +169,8 @@ static Value gated_step(const Cell *cell, Value x, Value h) {
         candidate = add(op, candidate,
                         mul(op, gates[1], cell->reset_bias ? add(op, own, cell->reset_bias) : own));
     } else {
-        candidate =
-            recur(cell, mul(op, gates[1], h), gate_of(cell, cell->recurrence, 2), candidate);
+        const Value reset = mul(op, gates[1], h);
+        candidate = add(op, build_matmul(op->b, reset, gate_of(cell, weights, 2)), candidate);
     }
     candidate = activate(cell, 1, candidate);
     const Value renewed = sub(op, scalar_like(op, h, 1), gates[0]);
@@ -179,7 +188,7 @@ static Value peeping_gate(const Cell *cell, Value sums, int gate, Value memory) 
 // The gates are input, output, forget and candidate. Only they are clipped, not the memory.
 static void memory_step(const Cell *cell, Value x, const Value *states, Value *next) {
     Op *op = cell->op;
-    const Value sums = recur(cell, states[0], cell->recurrence, x);
+    const Value sums = recur(cell, states[0], x);
     const Value admit = peeping_gate(cell, sums, 0, states[1]);
     const Value keep = attr_flag(op, "input_forget", false)
                            ? sub(op, scalar_like(op, admit, 1), admit)
@@ -201,7 +210,7 @@ static Value take_step(const Cell *cell, Size time, const Value *states, Value *
     else if (cell->kind == GATED_CELL)
         next[0] = gated_step(cell, x, states[0]);
     else
-        next[0] = activate(cell, 0, recur(cell, states[0], cell->recurrence, x));
+        next[0] = activate(cell, 0, recur(cell, states[0], x));
     if (!cell->lengths)
         return next[0];
     const Value active = less(op, size_like(op, cell->lengths, time), cell->lengths);
@@ -242,10 +251,23 @@ static Value shaped_input(Op *op, int index, Shape shape) {
     return build_coerce(op->b, x, shape);
 }
 
-// Narrow weights are transposed before they are widened, so that the transpose folds.
-static Value weights_of(Op *op, int index, Shape shape, int direction) {
-    const Value all = shaped_input(op, index, shape);
-    return widen_narrow(op, transposed(op, pick_along(op, all, 0, fixed(direction))));
+// One for all of a direction's weights, or one for each column.
+static Value unit_of(Op *op, int index, Shape weights, int direction) {
+    const Shape shape = {rank_of(stored_input(op, index)) > 1 ? 2 : 1, weights.dims};
+    return pick_along(op, shaped_input(op, index, shape), 0, fixed(direction));
+}
+
+// Narrow weights are transposed before they are widened, so that the transpose folds. Quantised
+// ones come transposed.
+static Quantized weights_of(Op *op, int index, Shape shape, int direction) {
+    const bool quantized = op->row->domain;
+    const Shape stored = quantized ? SHAPE(shape.dims[0], shape.dims[2], shape.dims[1]) : shape;
+    const Value own = pick_along(op, shaped_input(op, index, stored), 0, fixed(direction));
+    if (!quantized)
+        return (Quantized){.stored = widen_narrow(op, transposed(op, own))};
+    const int units = INPUT_UNITS + 2 * (index - INPUT_W);
+    const Value scale = unit_of(op, units, shape, direction);
+    return (Quantized){own, scale, unit_of(op, units + 1, shape, direction)};
 }
 
 // As a row, or NULL if the input is left out.
@@ -261,8 +283,8 @@ static void read_weights(Cell *cell, Value x, Size directions, int direction) {
     const int gates = cell_kinds[cell->kind].gates;
     const Size width = size_times(cell->hidden, gates);
     const Value rows = view_reshaped(op->b, x, SHAPE(shape_span(x->shape, 0, 2), dim_of(x, 2)));
-    Value projected = build_matmul(
-        op->b, rows, weights_of(op, INPUT_W, SHAPE(directions, width, dim_of(x, 2)), direction));
+    Value projected = weighted(
+        op, rows, weights_of(op, INPUT_W, SHAPE(directions, width, dim_of(x, 2)), direction));
     const Value biases =
         vector_of(op, INPUT_BIAS, SHAPE(directions, size_times(width, 2)), direction);
     if (biases) {
@@ -297,8 +319,9 @@ static Value recurrent_layer(Op *op) {
     const int heading = attr_choice(op, "direction", "forward reverse bidirectional");
     const int directions = heading == BOTH ? 2 : 1, time_axis = attr_flag(op, "layout", false);
     Cell cell = {.op = op, .kind = (CellKind)op->row->variant, .time_axis = time_axis};
-    cell.hidden = has_attr(op, "hidden_size") ? fixed(attr_int(op, "hidden_size", 0))
-                                              : dim_of(ranked_input(op, INPUT_R, 3, 3), 2);
+    cell.hidden = has_attr(op, "hidden_size")
+                      ? fixed(attr_int(op, "hidden_size", 0))
+                      : dim_of(ranked_input(op, INPUT_R, 3, 3), op->row->domain ? 1 : 2);
     if (size_is_fixed(cell.hidden) && (cell.hidden.constant < 0 || cell.hidden.constant > MANY))
         INVALID(op, "'hidden_size' cannot be %" PRId64, cell.hidden.constant);
     if (attr_float(op, "clip", 1) <= 0)
@@ -345,5 +368,9 @@ static const Operator rows[] = {
              .outputs = 3, .variant = MEMORY_CELL),
     OPERATOR("RNN", 1, recurrent_layer, {3, 6}, SHARED_ATTRIBUTES, WIDEN, .outputs = 2,
              .variant = PLAIN_CELL),
+    MICROSOFT(
+        "DynamicQuantizeLSTM", recurrent_layer, {12, 12},
+        "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+        WIDEN, .outputs = 3, .variant = MEMORY_CELL),
 };
 DEFINE_FAMILY(recurrent, rows);

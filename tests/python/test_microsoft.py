@@ -1,5 +1,6 @@
 """The operators of com.microsoft, held against ONNX Runtime, whose kernels define them."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from operator_support import MICROSOFT, Model
@@ -75,6 +76,7 @@ def test_qlinear_family(m, dtype, middle):
     m.node("QLinearWhere", m.normal(7, 5) > 0, *x, *y, *out)
     w = (m.integers(dtype, 4, 5, 2, 2), *units(0.003, 0))
     m.node("QLinearConv", *x, *w, *out, channels_last=1)
+    m.node("NhwcMaxPool", x[0], kernel_shape=[2, 3], pads=[0, 1, 1, 0])
     real = m.node("DequantizeLinear", *x)
     m.node("QuantizeLinear", real, f32(m.random.uniform(0.01, 0.1, 7)), dtype(range(7)), axis=2)
     m.check(m.by_onnxruntime(), ties=0.01)
@@ -102,6 +104,26 @@ def test_quantised_products(m):
         if bits == 4:
             m.node("MatMulNBits", x, w, scales, m.normal(10, 5) + 8, **sizes)
     m.check(m.by_onnxruntime(), atol=1e-4)
+
+
+def test_quantised_tables_and_lstm(m):
+    ids = m.input(i32([[1, 8, 0], [5, 5, 2]]), "batch")
+    kind, scales = "GatherBlockQuantized", m.normal(9, 3)
+    for dtype in [ml_dtypes.int4, ml_dtypes.uint4]:
+        table, zeros = (m.integers(u8, 9, width).astype(dtype) for width in [41, 3])
+        m.node(kind, table, ids, scales, zeros, block_size=16)
+        m.node(kind, table, ids, scales, block_size=16)
+    m.node(kind, m.integers(u8, 9, 24), ids, scales, m.integers(u8, 9, 2), block_size=16)
+    m.node(kind, m.integers(u8, 9, 48), ids, scales, block_size=16, bits=8)
+    tables = [m.integers(u8, *shape) for shape in [(9, 10), (3, 10), (9, 10), (10,), (10,)]]
+    units = *f32([0.01, 0.02, 0.03, 0.04, 0.05]), *u8([100, 110, 120, 130, 140])
+    m.node("QEmbedLayerNormalization", ids, ids, *tables, None, *units, outputs=2)
+    x = m.input(m.normal(4, 2, 7), "steps", "batch")
+    weights = m.integers(u8, 2, 7, 12), m.integers(u8, 2, 3, 12), m.normal(2, 24)
+    columns = f32(m.random.uniform(0.003, 0.006, (2, 12))), np.full((2, 12), 125, u8)
+    operands = x, *weights, None, None, None, None, *columns, f32([0.004, 0.006]), u8([120, 133])
+    m.node("DynamicQuantizeLSTM", *operands, outputs=3, hidden_size=3, direction="bidirectional")
+    m.check(m.by_onnxruntime())
 
 
 def test_attention(m):
