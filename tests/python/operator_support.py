@@ -80,8 +80,6 @@ class Model:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
-        # Without this, its sums of uint8 by int8 saturate on some CPUs.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(self.proto().SerializeToString(), options)
         return dict(zip(self.outputs, session.run(None, self.feeds), strict=True))
 
