@@ -56,17 +56,6 @@
 #define OPAQUE(pointer) (void)0
 #endif
 
-/* Comes before a loop that needs every vector register. Otherwise compilers keep an epilogue's
-   constants in registers throughout, and spill the loop's sums instead. */
-#if defined(__GNUC__) && defined(__x86_64__)
-#define FREE_REGISTERS                                                                             \
-    __asm__ volatile("" ::                                                                         \
-                         : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
-                           "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
-#else
-#define FREE_REGISTERS (void)0
-#endif
-
 /* Into the second-level cache. The address need not be valid. */
 #ifdef __GNUC__
 #define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)

@@ -178,7 +178,8 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
     vfloat real[MOST_SUMS];
     vint whole[MOST_SUMS];
     const Sums sums = {real, whole};
-    FREE_REGISTERS;
+    /* Or the compiler would keep the epilogue's constants in registers, and spill the sums. */
+    vfree_registers();
     UNROLL
     for (int i = 0; i < sets * count; i++) {
         real[i] = vsplat(0);

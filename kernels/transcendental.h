@@ -1,5 +1,5 @@
 /* Transcendental functions on vectors. NaN gives NaN, and the limits at infinity are exact.
-   tools/fit_approximations.py prints the coefficients, and test_kernels.c checks the errors. */
+   tools/fit_approximations.py prints the coefficients, and tests/kernels checks the errors. */
 #ifndef TEMPRA_KERNELS_TRANSCENDENTAL_H
 #define TEMPRA_KERNELS_TRANSCENDENTAL_H
 

@@ -15,6 +15,12 @@ typedef int32_t vint __attribute__((vector_size(32)));
 
 #define ROUND_INSTRUCTION "vroundps"
 
+INLINE void vfree_registers(void) {
+    __asm__ volatile("" ::
+                         : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",
+                           "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+}
+
 INLINE vfloat vfma(vfloat a, vfloat b, vfloat c) {
 #ifdef __clang__
 #pragma clang fp contract(fast)

@@ -14,6 +14,14 @@ typedef int32_t vint __attribute__((vector_size(64)));
 
 #define ROUND_INSTRUCTION "vrndscaleps"
 
+INLINE void vfree_registers(void) {
+    __asm__ volatile("" ::
+                         : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",
+                           "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "xmm16",
+                           "xmm17", "xmm18", "xmm19", "xmm20", "xmm21", "xmm22", "xmm23", "xmm24",
+                           "xmm25", "xmm26", "xmm27", "xmm28", "xmm29", "xmm30", "xmm31");
+}
+
 INLINE vfloat vfma(vfloat a, vfloat b, vfloat c) {
 #ifdef __clang__
 #pragma clang fp contract(fast)

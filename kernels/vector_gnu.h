@@ -2,6 +2,7 @@
    header of one, which includes this, adds:
 
      LANES, vfloat, vint            a mask is a vint with all bits set where it is true
+     vfree_registers()              makes the compiler give up every vector register
      vfma(a, b, c)                  a * b + c, rounded once
      vload_some, vstore_some        the first 0 < lanes < LANES, touching nothing beyond
      vat_least, vno_more            clamp to a bound that is not NaN; NaN stays NaN

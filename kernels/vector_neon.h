@@ -13,6 +13,13 @@ typedef float vfloat __attribute__((vector_size(16)));
 
 typedef int32_t vint __attribute__((vector_size(16)));
 
+INLINE void vfree_registers(void) {
+    __asm__ volatile("" ::
+                         : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11",
+                           "v12", "v13", "v14", "v15", "v16", "v17", "v18", "v19", "v20", "v21",
+                           "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31");
+}
+
 INLINE vfloat vfma(vfloat a, vfloat b, vfloat c) {
 #ifdef __clang__
 #pragma clang fp contract(fast)

@@ -12,6 +12,8 @@ typedef float vfloat;
 
 typedef int32_t vint;
 
+INLINE void vfree_registers(void) {}
+
 INLINE vfloat vsplat(float x) {
     return x;
 }

@@ -1,0 +1,205 @@
+// One vector layer and the kernels on it, compiled alone. The build picks the layer.
+#include "kernels/convert.h"
+#include "kernels/product.h"
+#include "kernels/transcendental.h"
+#include "kernels/window.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+static float first_lane(vfloat x) {
+    float lanes[LANES];
+    vstore(lanes, x);
+    return lanes[0];
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+// Every 4099th float, of both signs. Results smaller than `least` count as that large.
+static void check_error(vfloat (*function)(vfloat), double (*exact)(double), double ulps,
+                        double least) {
+    double worst = 0;
+    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 4099) {
+        const float x = float_of_bits((uint32_t)bits), got = first_lane(function(vsplat(x)));
+        const double want = exact(x);
+        if (!isfinite((float)want)) {
+            assert_true(isnan(want) ? isnan(got) : got == (float)want);
+            continue;
+        }
+        int exponent;
+        frexp(fmax(fabs(want), least), &exponent);
+        const double error = fabs(got - want) / ldexp(1, exponent - 24);
+        worst = error <= worst ? worst : error;
+        assert_false(isnan(error));
+    }
+    print_message("worst error: %.2f ULP\n", worst);
+    assert_true(worst <= ulps);
+    assert_true(first_lane(function(vsplat(INFINITY))) == (float)exact(INFINITY));
+    assert_true(first_lane(function(vsplat(-INFINITY))) == (float)exact(-INFINITY));
+}
+
+#define ERROR_TEST(name, exact, ulps, least)           \
+    static vfloat call_##name(vfloat x) {              \
+        return name(x);                                \
+    }                                                  \
+    static void name##_keeps_its_bound(void **state) { \
+        (void)state;                                   \
+        check_error(call_##name, exact, ulps, least);  \
+    }
+
+ERROR_TEST(vexp, exp, 2, 0x1p-126)
+ERROR_TEST(vexpm1, expm1, 3, 0x1p-126)
+ERROR_TEST(vsigmoid, sigmoid, 3, 0x1p-104)
+ERROR_TEST(vtanh, tanh, 7, 0x1p-126)
+ERROR_TEST(verf, erf, 8, 0x1p-126)
+
+static void partial_vectors_touch_only_their_lanes(void **state) {
+    (void)state;
+    for (int lanes = 1; lanes <= LANES; lanes++) {
+        float *exact = malloc((size_t)lanes * sizeof *exact), whole[LANES + 1];
+        assert_non_null(exact);
+        for (int l = 0; l < lanes; l++)
+            exact[l] = (float)l + 1;
+        vstore(whole, vload_part(exact, lanes));
+        for (int l = 0; l < LANES; l++)
+            assert_true(whole[l] == (l < lanes ? (float)l + 1 : 0));
+        vstore(whole, vsplat(-1));
+        vstore_part(whole, vload_part(exact, lanes), lanes);
+        for (int l = 0; l < LANES; l++)
+            assert_true(whole[l] == (l < lanes ? (float)l + 1 : -1));
+        free(exact);
+    }
+}
+
+static void nan_survives_every_maximum(void **state) {
+    (void)state;
+    assert_true(isnan(first_lane(vmax(vsplat(NAN), vsplat(1)))));
+    assert_true(isnan(first_lane(vmax(vsplat(1), vsplat(NAN)))));
+    assert_true(isnan(first_lane(vclamp(vsplat(NAN), 0, 6))));
+    assert_true(first_lane(vmax(vsplat(-2), vsplat(-3))) == -2);
+}
+
+enum { HEIGHT = 5, WIDTH = 7, PIXELS = HEIGHT * WIDTH, CHANNELS = LANES + 3, TAPS = 9 };
+
+// Small whole numbers, so that every order of summation gives the same result.
+static void fill(float *items, int count, int seed) {
+    for (int i = 0; i < count; i++)
+        items[i] = (float)((i * 7 + i / 5 + seed) % 9 - 4);
+}
+
+static void keep(const void *context, ptrdiff_t row, ptrdiff_t column, vfloat value, vint whole,
+                 int lanes) {
+    (void)whole;
+    vstore_part(*(float *const *)context + row * CHANNELS + column, value, lanes);
+}
+
+static float input_at(const float *x, int pixel, int tap, int channel) {
+    const int row = pixel / WIDTH + tap / 3 - 1, column = pixel % WIDTH + tap % 3 - 1;
+    return row < 0 || row >= HEIGHT || column < 0 || column >= WIDTH
+               ? 0
+               : x[(row * WIDTH + column) * CHANNELS + channel];
+}
+
+static const Geometry padded_image = {0,
+                                      {1, 0, 1, 1, 1, 1, 0},
+                                      {HEIGHT, (ptrdiff_t)WIDTH *CHANNELS, HEIGHT, 3, 1, 1, 1},
+                                      {WIDTH, CHANNELS, WIDTH, 3, 1, 1, 1}};
+
+static void convolution_3x3_covers_borders_and_tails_in_any_number_of_parts(void **state) {
+    (void)state;
+    static const float zeros[CHANNELS];
+    static float x[PIXELS * CHANNELS], w[TAPS * CHANNELS * CHANNELS], y[PIXELS * CHANNELS],
+        packed[TAPS * CHANNELS * (CHANNELS + 2 * LANES)];
+    fill(x, PIXELS * CHANNELS, 1);
+    fill(w, TAPS * CHANNELS * CHANNELS, 2);
+    pack_panels(packed, w, (ptrdiff_t)TAPS * CHANNELS, CHANNELS, CHANNELS, 1, (ptrdiff_t)2 * LANES,
+                sizeof *w);
+    float *const results = y;
+    for (int parts = 1; parts <= 3; parts++) {
+        memset(y, 0xff, sizeof y);
+        for (int part = 0; part < parts; part++) {
+            const Product p = {.x = x,
+                               .w = packed,
+                               .rows = PIXELS,
+                               .columns = CHANNELS,
+                               .depth = CHANNELS,
+                               .convolves = 1,
+                               .geometry = padded_image,
+                               .zeros = zeros,
+                               .tile_rows = 4,
+                               .tile_vectors = 2,
+                               .last_rows = PIXELS % 4,
+                               .last_vectors = (CHANNELS % (2 * LANES) + LANES - 1) / LANES,
+                               .block_tiles = 3,
+                               .part = part,
+                               .parts = parts};
+            product(&p, keep, &results);
+        }
+        for (int i = 0; i < PIXELS * CHANNELS; i++) {
+            float sum = 0;
+            for (int k = 0; k < TAPS * CHANNELS; k++)
+                sum += input_at(x, i / CHANNELS, k / CHANNELS, k % CHANNELS) *
+                       w[k * CHANNELS + i % CHANNELS];
+            assert_true(y[i] == sum);
+        }
+    }
+}
+
+static void depthwise_3x3_covers_borders_and_tails(void **state) {
+    (void)state;
+    static float x[PIXELS * CHANNELS], w[TAPS * CHANNELS], y[PIXELS * CHANNELS];
+    fill(x, PIXELS * CHANNELS, 3);
+    fill(w, TAPS * CHANNELS, 4);
+    float *const results = y;
+    const Windows p = {.x = x,
+                       .w = w,
+                       .mode = WINDOW_WEIGHTED,
+                       .images = 1,
+                       .channels = CHANNELS,
+                       .geometry = padded_image,
+                       .bordered = 1,
+                       .tile_pixels = 2,
+                       .last_pixels = 1,
+                       .parts = 1};
+    windows(&p, keep, &results);
+    for (int i = 0; i < PIXELS * CHANNELS; i++) {
+        float sum = 0;
+        for (int tap = 0; tap < TAPS; tap++)
+            sum += input_at(x, i / CHANNELS, tap, i % CHANNELS) * w[tap * CHANNELS + i % CHANNELS];
+        assert_true(y[i] == sum);
+    }
+}
+
+static void pairs_of_the_largest_bytes_do_not_saturate(void **state) {
+    (void)state;
+    int8_t weights[2 * LANES];
+    memset(weights, -128, sizeof weights);
+    vint sums = vsplat_integer(0);
+    for (int k = 0; k < 32; k++)
+        sums = vdot_pairs(sums, vsplat_integer(255 << 16 | 255), vload_pairs(weights));
+    int32_t lanes[LANES];
+    memcpy(lanes, &sums, sizeof lanes);
+    for (int l = 0; l < LANES; l++)
+        assert_int_equal(lanes[l], -64 * 255 * 128);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(vexp_keeps_its_bound),
+        cmocka_unit_test(vexpm1_keeps_its_bound),
+        cmocka_unit_test(vsigmoid_keeps_its_bound),
+        cmocka_unit_test(vtanh_keeps_its_bound),
+        cmocka_unit_test(verf_keeps_its_bound),
+        cmocka_unit_test(partial_vectors_touch_only_their_lanes),
+        cmocka_unit_test(nan_survives_every_maximum),
+        cmocka_unit_test(convolution_3x3_covers_borders_and_tails_in_any_number_of_parts),
+        cmocka_unit_test(depthwise_3x3_covers_borders_and_tails),
+        cmocka_unit_test(pairs_of_the_largest_bytes_do_not_saturate),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

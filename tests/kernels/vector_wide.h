@@ -1,0 +1,89 @@
+/* A vector layer with the sixteen lanes of AVX-512, in plain loops, so that code tiled for that
+   target can be run on any machine. */
+#ifndef TEMPRA_TESTS_VECTOR_WIDE_H
+#define TEMPRA_TESTS_VECTOR_WIDE_H
+
+#include "kernels/compiler.h"
+#include "kernels/convert.h"
+#include "kernels/scalar.h"
+
+enum { LANES = 16 };
+
+typedef float vfloat __attribute__((vector_size(64)));
+typedef int32_t vint __attribute__((vector_size(64)));
+
+#define EACH_LANE(type, value) \
+    type result;                    \
+    for (int l = 0; l < (int)(sizeof(type) / 4); l++) \
+        result[l] = (value);        \
+    return result
+
+static inline void vfree_registers(void) {}
+
+static inline vfloat vfma(vfloat a, vfloat b, vfloat c) {
+    return a * b + c;
+}
+
+static inline vfloat vload_some(const float *p, int lanes) {
+    EACH_LANE(vfloat, l < lanes ? p[l] : 0);
+}
+
+static inline void vstore_some(float *p, vfloat x, int lanes) {
+    memcpy(p, &x, (size_t)lanes * sizeof *p);
+}
+
+static inline vfloat vmax(vfloat a, vfloat b) {
+    EACH_LANE(vfloat, max_float(a[l], b[l]));
+}
+
+static inline vfloat vmin(vfloat a, vfloat b) {
+    EACH_LANE(vfloat, min_float(a[l], b[l]));
+}
+
+static inline vfloat vat_least(vfloat x, vfloat bound) {
+    EACH_LANE(vfloat, max_float(x[l], bound[l]));
+}
+
+static inline vfloat vno_more(vfloat x, vfloat bound) {
+    EACH_LANE(vfloat, min_float(x[l], bound[l]));
+}
+
+static inline vfloat vsqrt(vfloat x) {
+    EACH_LANE(vfloat, sqrtf(x[l]));
+}
+
+static inline vfloat vround(vfloat x) {
+    EACH_LANE(vfloat, nearbyintf(x[l]));
+}
+
+static inline vfloat vfloor(vfloat x) {
+    EACH_LANE(vfloat, floorf(x[l]));
+}
+
+static inline vfloat vceil(vfloat x) {
+    EACH_LANE(vfloat, ceilf(x[l]));
+}
+
+static inline vfloat vload_float16(const uint16_t *p) {
+    EACH_LANE(vfloat, from_float16(p[l]));
+}
+
+static inline void vstore_float16(uint16_t *p, vfloat x) {
+    for (int l = 0; l < LANES; l++)
+        p[l] = to_float16(x[l]);
+}
+
+static inline vint vload_pairs(const int8_t *p) {
+    EACH_LANE(vint, (int32_t)((uint16_t)p[(size_t)l * 2] | (uint32_t)(uint16_t)p[(size_t)l * 2 + 1]
+                                                               << 16));
+}
+
+static inline vint vdot_pairs(vint sum, vint a, vint b) {
+    EACH_LANE(vint, sum[l] + (int16_t)a[l] * (int16_t)b[l] + (a[l] >> 16) * (b[l] >> 16));
+}
+
+#include "kernels/vector_gnu.h"
+
+#include "kernels/vector_integer.h"
+
+#endif
