@@ -10,11 +10,13 @@
 double type_epsilon(Type type) {
     if (!type_is_float(type))
         return 0;
-    double step = 1, stored;
-    for (Tensor probe = {.type = type, .data = &stored};; step /= 2) {
-        tensor_set_real(&probe, 0, 1 + step / 2);
-        if (1 + step / 2 == 1 || tensor_real(&probe, 0) != 1 + step / 2)
-            return step;
+    double stored;
+    Tensor probe = {.type = type, .data = &stored};
+    for (int bits = 1;; bits++) {
+        const double next = 1 + ldexp(1, -bits);
+        tensor_set_real(&probe, 0, next);
+        if (next == 1 || tensor_real(&probe, 0) != next)
+            return ldexp(1, 1 - bits);
     }
 }
 

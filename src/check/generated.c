@@ -12,7 +12,7 @@ enum { SAMPLED_ROWS = 13 };
 
 // Spread from the first to the last. Their gaps vary, so they fall on different rows of a tile.
 static int64_t sampled_row(int64_t rows, int64_t i) {
-    return (rows - 1) * i * i / ((SAMPLED_ROWS - 1) * (SAMPLED_ROWS - 1));
+    return (rows - 1) * i * i / (SAMPLED_ROWS - 1) / (SAMPLED_ROWS - 1);
 }
 
 static Tensor sample_rows(Arena *arena, Tensor whole) {
