@@ -37,7 +37,8 @@ static json_t *read_object(Arena *arena, const char *path) {
         refuse(arena, path,
                arena_printf(arena, "line %d is not valid JSON: %s", error.line,
                             printable(arena, error.text)));
-    if (!json_is_object(owned(arena, root)))
+    owned(arena, root);
+    if (!json_is_object(root))
         refuse(arena, path, "expected a JSON object");
     return root;
 }

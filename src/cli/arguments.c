@@ -91,12 +91,16 @@ static const Flag *find_flag(Arena *arena, const Command *command, const char *n
 static int read_flag(Invocation *invocation, const Command *command, char **arguments) {
     Arena *arena = invocation->arena;
     const char *argument = arguments[0];
-    const size_t length = strcspn(argument, "=");
+    // As with make, "-j2" means "-j 2".
+    const bool is_joined = argument[1] == 'j' && argument[2] >= '0' && argument[2] <= '9';
+    const size_t length = is_joined ? 2 : strcspn(argument, "=");
     const Flag *flag = find_flag(arena, command, arena_string(arena, argument, length));
-    const bool attached = argument[length] == '=';
+    const bool attached = is_joined || argument[length] == '=';
     if (!flag->value && attached)
         fail(arena_errors(arena), ERROR_USAGE, "%s takes no value", flag->name);
-    const char *value = !flag->value ? "" : attached ? argument + length + 1 : arguments[1];
+    const char *value = !flag->value ? ""
+                        : attached   ? argument + length + !is_joined
+                                     : arguments[1];
     if (flag->value && (!value || !*value || (!attached && strncmp(value, "--", 2) == 0)))
         fail(arena_errors(arena), ERROR_USAGE, "%s needs a value: %s %s", flag->name, flag->name,
              flag->value);

@@ -129,7 +129,7 @@ def test_each_fault_fails_its_own_case(tmp_path, saboteur, way):
     save_case(tmp_path / "cases" / "unknown", op="NoSuchOperator")
     # With a sanitizer's own handler, a library's crash would be an exit status.
     asan = os.environ.get("ASAN_OPTIONS", "") + ":handle_segv=0"
-    output = run(tmp_path, "cases", "-j", 3, *saboteur, *way, status=1, ASAN_OPTIONS=asan)
+    output = run(tmp_path, "cases", "-j3", *saboteur, *way, status=1, ASAN_OPTIONS=asan)
     found = failures(output)
     for fault, (kind, words) in {**FAULTS, "unknown": ("refused", "NoSuchOperator")}.items():
         assert found[fault].startswith(kind + "\n")
