@@ -34,18 +34,42 @@ static void bind_shape(Arena *arena, Bindings *bindings, const OnnxValue *input)
     PUSH(arena, &bindings->shapes, (InputBinding){input->name, held->tensor});
 }
 
-// With `only_ones`, the dimensions are those that lowering assumed not to be 1.
-static void bind_dims(Arena *arena, Bindings *bindings, const OnnxModel *model,
-                      const OnnxValue *input, Names dims, bool only_ones) {
+// The name of the free dimension on one axis of an input, or NULL.
+static const char *dim_name(Arena *arena, const OnnxModel *model, const OnnxValue *input,
+                            int axis) {
     size_t index = 0;
     while (strcmp(model->graph.inputs[index].name, input->name) != 0)
         index++;
-    const Tensor *tensor = &input->tensor;
-    for (int axis = 0; axis < min_int(tensor->rank, model->graph.inputs[index].type.rank); axis++) {
-        const char *name = input_dim_name(arena, model, index, axis);
-        if (has_name(dims, name) && (!only_ones || tensor->dims[axis] == 1))
-            PUSH(arena, &bindings->dims, (DimBinding){name, tensor->dims[axis], false});
+    return axis < model->graph.inputs[index].type.rank ? input_dim_name(arena, model, index, axis)
+                                                       : NULL;
+}
+
+static void bind_dims(Arena *arena, Bindings *bindings, const OnnxModel *model,
+                      const OnnxValue *input, Names dims) {
+    for (int axis = 0; axis < input->tensor.rank; axis++) {
+        const char *name = dim_name(arena, model, input, axis);
+        if (has_name(dims, name))
+            PUSH(arena, &bindings->dims, (DimBinding){name, input->tensor.dims[axis], false});
     }
+}
+
+// Whether the inputs' sizes agree with what lowering assumed in order to settle ranks.
+static bool assumptions_hold(const Module *module, const InputNeeds *needs, const OnnxModel *model,
+                             Values inputs) {
+    SizeValues *values = size_values_new(module->arena, module->sizes, 2);
+    for (size_t i = 0; i < inputs.count && needs->not_one.count; i++) {
+        for (int axis = 0; axis < inputs.items[i].tensor.rank; axis++) {
+            const char *name = dim_name(module->arena, model, &inputs.items[i], axis);
+            for (size_t k = 0; name && k < module->free_dims.count; k++)
+                if (strcmp(size_as_atom(module->free_dims.items[k])->name, name) == 0)
+                    size_assign(values, module->free_dims.items[k],
+                                inputs.items[i].tensor.dims[axis]);
+        }
+    }
+    for (size_t i = 0; i < needs->not_one.count; i++)
+        if (size_evaluate(values, needs->not_one.items[i]) == 1)
+            return false;
+    return true;
 }
 
 Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs) {
@@ -62,15 +86,16 @@ Bindings bindings_for(Trial *trial, const OnnxModel *model, Values inputs) {
         bound = binding_count(&bindings);
         Arena *lowering = arena_child(arena);
         InputNeeds needs;
-        const bool lowered = lower_or_ask(lowering, model, &bindings, &needs);
+        const Module *lowered = lower_or_ask(lowering, model, &bindings, &needs);
+        const bool fixes_dims = !lowered || !assumptions_hold(lowered, &needs, model, inputs);
         for (size_t i = 0; i < inputs.count; i++) {
             const OnnxValue *input = &inputs.items[i];
             if (has_name(needs.constants, input->name))
                 bind_constant(arena, &bindings, input);
             if (has_name(needs.shapes, input->name))
                 bind_shape(arena, &bindings, input);
-            if (needs.dims.count)
-                bind_dims(arena, &bindings, model, input, needs.dims, lowered);
+            if (needs.dims.count && fixes_dims)
+                bind_dims(arena, &bindings, model, input, needs.dims);
         }
         for (size_t i = 0; !inputs.count && i < needs.dims.count; i++)
             PUSH(arena, &bindings.dims,

@@ -71,11 +71,13 @@ static bool finish_arms(Op *op, Arm *arms) {
 // PyTorch writes squeeze() on a free dimension so.
 static Value keep_likely_arm(Op *op, Value condition) {
     Size holds[MAX_SYMBOLIC_ITEMS];
+    const int arm = guess_arm(op);
     if (value_contents(condition, holds))
-        PUSH(op->arena, &op->lowering->assumed, holds[0]);
+        PUSH(op->arena, &op->lowering->needs->not_one,
+             arm ? holds[0] : size_sub(fixed(1), holds[0]));
     else
         ask_if_flags_decide(op, condition, "the condition, since the branches differ in rank,");
-    return keep_arm(op, condition, guess_arm(op), STATUS_DIMENSION,
+    return keep_arm(op, condition, arm, STATUS_DIMENSION,
                     "the branches differ in rank, and the run takes the one that was left out; "
                     "fix what decides it with --dim or --const");
 }

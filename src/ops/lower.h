@@ -18,9 +18,12 @@ typedef struct {
     // Without a module, at least one of these three names what to bind before trying again.
     Names constants; // Inputs whose values decide a rank or an axis.
     Names shapes;    // Inputs of unknown rank.
-    // Free dimensions that decide a rank or an axis. With a module, these are the ones that it
-    // assumes are not 1, and a run in which they are ends with STATUS_DIMENSION.
+    // Free dimensions that decide a rank or an axis. With a module, these are the ones that
+    // `not_one` mentions.
     Names dims;
+    // With a module: sizes that it assumes are not 1. A run in which one is ends with
+    // STATUS_DIMENSION, and needs a build with `dims` fixed.
+    VECTOR(Size) not_one;
     // With a module: inputs whose values reach a size. They work as they are, at run time.
     Names sizes;
 } InputNeeds;

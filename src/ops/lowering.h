@@ -47,8 +47,7 @@ typedef struct Lowering {
     bool asked; // The failure under way asks for a binding.
     int depth;
     int64_t node_count;
-    Names unranked;       // Inputs that are sequences whose items have no declared rank.
-    VECTOR(Size) assumed; // Sizes that were taken not to be 1.
+    Names unranked; // Inputs that are sequences whose items have no declared rank.
     Guesses guesses;
     Table appearances; // How often each random node with a seed has been lowered.
 } Lowering;

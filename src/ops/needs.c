@@ -126,7 +126,7 @@ void assume_not_one(Op *op, Size size, const char *what) {
     if (size_lowest(size) > 1)
         return;
     require_equal(op->b, size_if_equal(size, fixed(1)), fixed(0), what);
-    PUSH(op->arena, &op->lowering->assumed, size);
+    PUSH(op->arena, &op->lowering->needs->not_one, size);
 }
 
 void find_size_inputs(Lowering *lowering) {
@@ -134,7 +134,7 @@ void find_size_inputs(Lowering *lowering) {
     trace.from_binds = true;
     trace_finish(&trace, &lowering->needs->sizes, NULL);
     trace = trace_new(lowering->b);
-    for (size_t i = 0; i < lowering->assumed.count; i++)
-        size_visit(lowering->assumed.items[i], reach_atom, &trace);
+    for (size_t i = 0; i < lowering->needs->not_one.count; i++)
+        size_visit(lowering->needs->not_one.items[i], reach_atom, &trace);
     trace_finish(&trace, NULL, &lowering->needs->dims);
 }

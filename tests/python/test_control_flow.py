@@ -57,6 +57,14 @@ def test_of_arms_that_differ_in_rank_the_rest_of_the_graph_chooses(tmp_path):
     assert "m must be at most 1" in failure_of(tmp_path, model, noise(2, 3, 4), noise(2, 3, 2))
 
 
+def test_where_both_ranks_are_valid_each_case_gets_its_own(tmp_path):
+    model = parse(f"""
+        g (float[2, n] x) => (float[] y) <int64[1] one = {{1}}, int64[1] last = {{-1}}> {{
+            {squeezed_if_one("x", "y")}
+        }}""")
+    assert_matches(tmp_path, model, [[noise(2, n)] for n in (1, 3)], lambda x: [x.squeeze()])
+
+
 def test_a_flag_that_decides_a_rank_is_specialised_on(tmp_path):
     model = parse("""
         g (bool p, float[2, 1] x) => (float[] y) {
