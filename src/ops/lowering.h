@@ -56,7 +56,7 @@ typedef struct Lowering {
 int guess_arm(Op *op);
 // As attempt(), but while the body finds the model invalid, it is run again with other guesses.
 bool attempt_with_guesses(Errors *errors, Guesses *guesses, void (*body)(void *data), void *data);
-// Asks for --const if the value follows from inputs that are each one integer or bool.
+// Asks for --const if the value follows from inputs that are each one integer, one bool or a shape.
 void ask_if_flags_decide(Op *op, Value value, const char *what);
 
 void scope_define(Scope *scope, const char *name, Item item);

@@ -105,6 +105,13 @@ int64_t need_fixed(Op *op, Size size, const char *what) {
     ask(op, &trace, what);
 }
 
+static bool is_flag_or_shape(Value given) {
+    const Size count = shape_count(given->shape);
+    if (given->type == TYPE_I64 && rank_of(given) == 1)
+        return size_is_fixed(count) && count.constant <= MAX_RANK;
+    return !type_is_float(given->type) && size_is(count, 1);
+}
+
 void ask_if_flags_decide(Op *op, Value value, const char *what) {
     Trace trace = trace_new(op->b);
     trace.nodes[value->id] = true;
@@ -115,7 +122,7 @@ void ask_if_flags_decide(Op *op, Value value, const char *what) {
     for (size_t i = 0; i < main_graph->parameters.count; i++) {
         const Value given = main_graph->parameters.items[i];
         if (trace.nodes[given->id])
-            flags &= !type_is_float(given->type) && size_is(shape_count(given->shape), 1);
+            flags &= is_flag_or_shape(given);
     }
     if (flags)
         ask(op, &trace, what);
