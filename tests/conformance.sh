@@ -43,6 +43,10 @@ full() {
     done
     # No emulator has AVX-512, so it shares a run and may be skipped.
     check "a sample on x86-64" "${backend[@]}" "$shapes" --sample 10 --target "x86-64-v3;x86-64-v4"
+    if [ "$(uname -m)" = x86_64 ]; then
+        check "the tiles of AVX-512, in plain loops" "$shapes" --sample 4 --target x86-64-v4 \
+            --cc "$root/tests/kernels/wide_cc.py" --runner env
+    fi
     check "a sample on Cortex-M4" "${backend[@]}" "$shapes" --sample 10 --target cortex-m4
     check "a sample on RISC-V" "${backend[@]}" "$shapes" --sample 20 --target c \
         --cc "riscv64-linux-gnu-gcc -static" --runner qemu-riscv64

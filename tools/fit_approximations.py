@@ -13,7 +13,8 @@ Array = NDArray[np.float64]
 
 
 def nodes(low: float, high: float) -> Array:
-    return low + (high - low) * (1 - np.cos((np.arange(4000) + 0.5) * np.pi / 4000)) / 2
+    angles = (np.arange(4000) + 0.5) * np.pi / 4000
+    return np.asarray(low + (high - low) * (1 - np.cos(angles)) / 2)
 
 
 def fit(t: Array, y: Array, scale: Array, top: int, bottom: int, first: float) -> None:

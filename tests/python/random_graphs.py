@@ -186,7 +186,9 @@ class Graph:
         fill = self.real(self.pick(0, 0, -0.5))
         name = self.emit("Pad", x, self.constant(pads), fill, mode=self.pick("constant", "edge"))
         grown = [fixed(pads[i] + pads[i + x.rank]) for i in range(x.rank)]
-        return Value(name, [combine(int.__add__, *pair) for pair in zip(x.shape, grown, strict=True)])
+        return Value(
+            name, [combine(int.__add__, *pair) for pair in zip(x.shape, grown, strict=True)]
+        )
 
     def make_expand(self, x):
         lengths = [self.pick(1, 2, 9) if dim == fixed(1) else 1 for dim in x.shape]
@@ -204,7 +206,9 @@ class Graph:
         keep = len(axes) == x.rank or self.chance(0.7)
         op = self.pick("ReduceMean", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceLogSumExp")
         name = self.emit(op, x, self.constant(axes), keepdims=int(keep))
-        shape = [fixed(1) if i in axes else d for i, d in enumerate(x.shape) if keep or i not in axes]
+        shape = [
+            fixed(1) if i in axes else d for i, d in enumerate(x.shape) if keep or i not in axes
+        ]
         return Value(name, shape)
 
     def make_softmax(self, x):
@@ -296,7 +300,11 @@ class Graph:
             if y and max(product(y.shape)) <= max(MOST_ITEMS, *product(x.shape)):
                 self.values.append(y)
             else:
-                del self.nodes[before[0] :], self.initializers[before[1] :], self.inputs[before[2] :]
+                del (
+                    self.nodes[before[0] :],
+                    self.initializers[before[1] :],
+                    self.inputs[before[2] :],
+                )
 
     def model(self):
         read = {name for node in self.nodes for name in node.input}
@@ -304,7 +312,9 @@ class Graph:
 
         def describe(x, shaped):
             dims = [d[0] if is_fixed(d) else "n" + "_".join(map(str, d)) for d in x.shape]
-            return helper.make_tensor_value_info(x.name, TensorProto.FLOAT, dims if shaped else None)
+            return helper.make_tensor_value_info(
+                x.name, TensorProto.FLOAT, dims if shaped else None
+            )
 
         graph = helper.make_graph(
             self.nodes,
