@@ -143,12 +143,16 @@ TEMPRA_API void tempra_options_free(tempra_options *options);
 
 /* Sets an option by its command-line spelling, as in ("--dim", "batch=4") or ("-O0", NULL).
    With a value: --target --cc --runner --dim --shape --const --weights --threads --precision
-   --name --seed --time-limit --variant. With NULL: -O0 --shared --profile --isolate --verify. */
+   --name --seed --time-limit --variant. --op --op-source
+   With NULL: -O0 --shared --profile --isolate --verify. */
 TEMPRA_API tempra_error *tempra_options_set(tempra_options *options, const char *name,
                                             const char *value);
 /* --const from memory, for the input that the tensor names. The data is copied. */
 TEMPRA_API tempra_error *tempra_options_set_const(tempra_options *options,
                                                   const tempra_tensor *tensor);
+/* --op, with the C that defines the function as text. `source` may be NULL. Both are copied. */
+TEMPRA_API tempra_error *tempra_options_add_operator(tempra_options *options,
+                                                     const char *declaration, const char *source);
 
 /* Models */
 
@@ -220,7 +224,10 @@ TEMPRA_API void tempra_summary_free(tempra_summary *summary);
 typedef struct tempra_session tempra_session;
 
 /* Compiles, builds and loads the model, or takes it from the cache. Building needs a C compiler.
-   The model and the options may be freed afterwards. */
+   The model and the options may be freed afterwards.
+
+   Where an input's value decides a rank or an axis, or its rank is not declared, runs build
+   instead: once for each distinct value or rank, up to 1024 of them. */
 TEMPRA_API tempra_error *tempra_session_new(const tempra_model *model,
                                             const tempra_options *options,
                                             tempra_session **session);
@@ -251,6 +258,9 @@ typedef struct {
     size_t input_count, output_count, free_dim_count;
     const tempra_value_info *const *inputs, *const *outputs;
     const tempra_dim_info *const *free_dims;
+    /* Nothing is built until a run. Values are then as the file declares them, with type 0 if it
+       does not, and no free dimensions are listed. */
+    int deferred;
 } tempra_session_info;
 
 /* Valid as long as the session. */
@@ -267,7 +277,8 @@ TEMPRA_API tempra_error *tempra_session_measure(const tempra_session *session,
                                                 const tempra_tensor *inputs, size_t input_count,
                                                 tempra_tensors **outputs);
 /* Runs into the caller's memory, one buffer for each output, which must not overlap an input.
-   After the first call with the same shapes it allocates nothing. */
+   After the first call with the same shapes it allocates nothing, unless an input is not a tensor
+   of numbers or the session has to choose among builds. */
 TEMPRA_API tempra_error *tempra_session_run_into(const tempra_session *session,
                                                  const tempra_tensor *inputs, size_t input_count,
                                                  const tempra_buffer *outputs, size_t output_count);

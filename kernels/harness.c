@@ -154,6 +154,7 @@ static void describe(const Harness *harness) {
     put_string(harness, model->name);
     put_string(harness, model->target);
     put_word(harness, model->threads);
+    put_word(harness, model->assumes_not_one);
     put_word(harness, (int64_t)model->weights_bytes);
     put_word(harness, model->dim_count);
     for (int32_t i = 0; i < model->dim_count; i++) {

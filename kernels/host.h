@@ -72,7 +72,8 @@ typedef struct {
     int32_t dim_count, input_count, output_count;
     int32_t kernel_count; /* 0 unless the build is profiled. */
     int32_t threads;
-    uint64_t weights_bytes; /* The size of the file that `weights` must map, or 0. */
+    int32_t assumes_not_one; /* A dimension of 1 may need a build of its own. */
+    uint64_t weights_bytes;  /* The size of the file that `weights` must map, or 0. */
     const char *name, *target;
     const HostDim *dims;
     const HostTensor *inputs, *outputs;

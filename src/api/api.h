@@ -3,10 +3,13 @@
 #define TEMPRA_API_API_H
 
 #include "onnx/model.h"
-#include "session/session.h"
+#include "session/specialise.h"
 #include "tempra.h"
 
+// A session that builds as it runs holds on to its model and options. Options only ever add to
+// their arena, so a copy of their fields stays valid.
 struct tempra_options {
+    _Atomic int holders;
     Arena *arena;
     CompileOptions compile; // The name and the target's name are NULL, and threads 0, until set.
     SessionOptions session;
@@ -15,15 +18,20 @@ struct tempra_options {
 };
 
 struct tempra_model {
+    _Atomic int holders;
     Arena *arena;
     const char *name;      // The default for --name.
     const OnnxModel *onnx; // NULL for a saved library.
     const char *library;
+    bool borrowed;      // The bytes are the caller's.
+    const char *folder; // Of their external data, or NULL.
 };
 
 struct tempra_session {
     Arena *arena;
-    const Session *session;
+    const Session *session; // NULL if it is deferred,
+    const char *reason;     // and then why.
+    Variants *variants;     // NULL if `session` serves every input.
     tempra_session_info info;
 };
 

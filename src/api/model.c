@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "session/library.h"
+#include "session/process.h"
 
 typedef struct {
     const char *path, *folder;
@@ -14,7 +15,11 @@ static void open_model(Arena *arena, void *data) {
     const OpenCall *call = data;
     tempra_model *model = NEW(arena, tempra_model);
     const char *path = call->path ? arena_printf(arena, "%s", call->path) : NULL;
-    *model = (tempra_model){.arena = arena, .name = path ? path_stem(arena, path) : "model"};
+    *model = (tempra_model){.holders = 1,
+                            .arena = arena,
+                            .borrowed = !path,
+                            .name = path ? path_stem(arena, path) : "model"};
+    model->folder = call->folder ? path_absolute(arena, call->folder) : NULL;
     if (!path)
         model->onnx = onnx_read_bytes(arena, call->bytes, "the model", call->folder);
     else if (is_native_code(path))
@@ -36,7 +41,7 @@ tempra_error *tempra_model_from_bytes(const void *data, size_t bytes, const char
 }
 
 void tempra_model_free(tempra_model *model) {
-    if (model)
+    if (model && !--model->holders)
         arena_free(model->arena);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "onnx/tensor_file.h"
+#include "ops/custom.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@ typedef struct {
     tempra_options *options;
     const char *name, *value;
     const tempra_tensor *tensor;
+    const char *source;
 } Setting;
 
 static _Noreturn void refuse(const Setting *setting, const char *expected) {
@@ -99,6 +101,27 @@ static void set_const(const Setting *setting) {
     InputBinding binding = {.input = bound_name(setting, equals, "INPUT=FILE")};
     binding.tensor = tensor_file_read(setting->arena, equals + 1, NULL);
     PUSH(setting->arena, &setting->options->compile.bindings.constants, binding);
+}
+
+static void add_operator(const Setting *setting) {
+    const CustomOperator *declared = custom_parse(setting->arena, setting->value);
+    PUSH(setting->arena, &setting->options->compile.bindings.operators, declared);
+}
+
+static void keep_source(const Setting *setting, const char *text, size_t length) {
+    Bindings *bindings = &setting->options->compile.bindings;
+    const char *copy = arena_string(setting->arena, text, length);
+    for (size_t i = 0; i < bindings->sources.count; i++)
+        if (strcmp(bindings->sources.items[i], copy) == 0)
+            return;
+    PUSH(setting->arena, &bindings->sources, copy);
+}
+
+static void add_source(const Setting *setting) {
+    const Bytes file = file_map(setting->arena, setting->value);
+    if (file.length && memchr(file.data, 0, file.length))
+        refuse(setting, "a file of C source");
+    keep_source(setting, (const char *)file.data, file.length);
 }
 
 static void set_weights(const Setting *setting) {
@@ -194,6 +217,7 @@ static const struct {
     {"--seed", set_seed, true, false},           {"--time-limit", set_time_limit, true, true},
     {"-O0", set_unoptimised, false, true},       {"--verify", set_verify, false, false},
     {"--profile", set_profile, false, false},    {"--shared", set_shared, false, false},
+    {"--op", add_operator, true, true},          {"--op-source", add_source, true, true},
     {"--isolate", set_isolate, false, true},     {"--variant", set_variant, true, true},
 };
 
@@ -218,12 +242,11 @@ static void apply(void *data) {
 static void apply_const(void *data) {
     const Setting *setting = data;
     Arena *arena = setting->arena;
-    if (!setting->tensor->name || setting->tensor->type == TYPE_STRING)
-        fail(arena_errors(arena), ERROR_USAGE,
-             "a constant needs a numeric type and an input's name");
-    InputBinding binding = {arena_printf(arena, "%s", setting->tensor->name),
-                            tensor_from_view(arena, setting->tensor)};
-    binding.tensor.data = arena_copy(arena, binding.tensor.data, setting->tensor->bytes);
+    if (!setting->tensor->name)
+        fail(arena_errors(arena), ERROR_USAGE, "a constant needs an input's name");
+    const Tensor given = tensor_from_view(arena, setting->tensor);
+    const InputBinding binding = {arena_printf(arena, "%s", setting->tensor->name),
+                                  tensor_duplicate(arena, &given)};
     PUSH(arena, &setting->options->compile.bindings.constants, binding);
     setting->options->needs_onnx = "--const";
 }
@@ -234,16 +257,30 @@ static tempra_error *change(void (*body)(void *data), Setting *setting) {
 }
 
 tempra_error *tempra_options_set(tempra_options *options, const char *name, const char *value) {
-    return change(apply, &(Setting){options->arena, options, name, value, NULL});
+    return change(apply, &(Setting){options->arena, options, name, .value = value});
 }
 
 tempra_error *tempra_options_set_const(tempra_options *options, const tempra_tensor *tensor) {
-    return change(apply_const, &(Setting){options->arena, options, "--const", NULL, tensor});
+    return change(apply_const, &(Setting){options->arena, options, "--const", .tensor = tensor});
+}
+
+static void apply_with_source(void *data) {
+    const Setting *setting = data;
+    apply(data);
+    if (setting->source)
+        keep_source(setting, setting->source, strlen(setting->source));
+}
+
+tempra_error *tempra_options_add_operator(tempra_options *options, const char *declaration,
+                                          const char *source) {
+    return change(apply_with_source,
+                  &(Setting){options->arena, options, "--op", declaration, NULL, source});
 }
 
 static void create(Arena *arena, void *data) {
     tempra_options *options = NEW(arena, tempra_options);
     options->arena = arena;
+    options->holders = 1;
     *(tempra_options **)data = options;
 }
 
@@ -253,7 +290,7 @@ tempra_error *tempra_options_new(tempra_options **options) {
 }
 
 void tempra_options_free(tempra_options *options) {
-    if (options)
+    if (options && !--options->holders)
         arena_free(options->arena);
 }
 

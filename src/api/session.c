@@ -2,6 +2,7 @@
 #include "api/api.h"
 
 #include "base/text.h"
+#include "ops/lower.h"
 #include "session/signature.h"
 
 #include <stdlib.h>
@@ -56,20 +57,98 @@ typedef struct {
     tempra_session **session;
 } OpenCall;
 
-static Session *build(Arena *arena, const OpenCall *call) {
+typedef struct {
+    Arena *arena;
+    const OpenCall *call;
+    CompileOptions options;
+    const Session *session;
+} Build;
+
+static void build(void *data) {
+    Build *job = data;
+    const Recipe recipe = model_recipe(job->arena, job->call->model->onnx, &job->options);
+    job->session =
+        session_build(job->arena, &job->options.target, &recipe, &job->call->options->session);
+}
+
+static void release_model(void *model) {
+    tempra_model_free(model);
+}
+
+static void release_options(void *options) {
+    tempra_options_free(options);
+}
+
+static Variants *keep_for_variants(Arena *arena, const OpenCall *call,
+                                   const CompileOptions *compile) {
+    tempra_model *model = (tempra_model *)call->model;
+    tempra_options *options = (tempra_options *)call->options;
+    const OnnxModel *onnx = model->onnx;
+    if (model->borrowed) {
+        const Bytes copy = {arena_copy(arena, onnx->bytes.data, onnx->bytes.length),
+                            onnx->bytes.length};
+        onnx = onnx_read_bytes(arena, copy, arena_printf(arena, "%s", onnx->label), model->folder);
+    } else {
+        model->holders++;
+        arena_defer(arena, release_model, model);
+    }
+    if (options->arena) {
+        options->holders++;
+        arena_defer(arena, release_options, options);
+    }
+    return variants_new(arena, onnx, compile, &options->session);
+}
+
+// After a build has failed: passes the failure on, unless knowing the inputs would help.
+static void defer(tempra_session *handle, const OpenCall *call, const CompileOptions *options) {
+    Arena *arena = handle->arena, *scratch = arena_child(arena);
+    Errors *errors = arena_errors(arena);
+    if (errors->kind != ERROR_UNSUPPORTED)
+        fail_again(errors);
+    handle->reason = arena_printf(arena, "%s", errors->message);
+    if (lower_or_ask(scratch, call->model->onnx, &options->bindings, &(InputNeeds){0}))
+        fail(errors, ERROR_UNSUPPORTED, "%s", handle->reason);
+    const SessionOptions *tools = &call->options->session;
+    const Toolchain toolchain =
+        toolchain_choose(scratch, &options->target, tools->compiler, tools->runner);
+    handle->variants = keep_for_variants(arena, call, options);
+    const ModelValues *values = variants_values(handle->variants);
+    handle->info = (tempra_session_info){.target = options->target.name,
+                                         .threads = options->threads,
+                                         .emulated = toolchain.runner.count != 0,
+                                         .input_count = values->input_count,
+                                         .output_count = values->output_count,
+                                         .inputs = values->inputs,
+                                         .outputs = values->outputs,
+                                         .deferred = 1};
+    arena_free(scratch);
+}
+
+static void open_onnx(tempra_session *handle, const OpenCall *call) {
+    Arena *arena = handle->arena;
     // Not the file's name, so that a copy of the model finds the same entry in the cache.
-    const CompileOptions options = api_compile_options(arena, call->options, "model");
-    const Recipe recipe = model_recipe(arena, call->model->onnx, &options);
-    return session_build(arena, &options.target, &recipe, &call->options->session);
+    Build job = {arena_child(arena), call, api_compile_options(arena, call->options, "model"),
+                 NULL};
+    if (!attempt(arena_errors(arena), build, &job)) {
+        arena_free(job.arena);
+        defer(handle, call, &job.options);
+        return;
+    }
+    handle->session = job.session;
+    if (job.session->model.assumes_not_one)
+        handle->variants = keep_for_variants(arena, call, &job.options);
 }
 
 static void open_session(Arena *arena, void *data) {
     const OpenCall *call = data;
     tempra_session *handle = NEW(arena, tempra_session);
     handle->arena = arena;
-    handle->session = call->model->onnx ? build(arena, call)
-                                        : api_load_library(arena, call->model, call->options);
-    handle->info = describe(arena, handle->session);
+    if (call->model->onnx)
+        open_onnx(handle, call);
+    else
+        handle->session = api_load_library(arena, call->model, call->options);
+    if (handle->session)
+        handle->info = describe(arena, handle->session);
     *call->session = handle;
 }
 
@@ -88,13 +167,32 @@ const tempra_session_info *tempra_session_describe(const tempra_session *session
     return &session->info;
 }
 
-// This is the hot path, so it makes no arena and does not clear the Errors.
+static const Session *session_for(Arena *arena, const tempra_session *handle, Run *run) {
+    return handle->variants ? variants_choose(arena, handle->variants, run) : handle->session;
+}
+
+typedef struct {
+    const tempra_session *handle;
+    Run *run;
+} RunCall;
+
+static void run_variant(Arena *arena, void *data) {
+    const RunCall *call = data;
+    if (!session_run(session_for(arena, call->handle, call->run), call->run, arena_errors(arena)))
+        fail_again(arena_errors(arena));
+}
+
+// This is the hot path, so with one build it makes no arena and does not clear the Errors.
 static tempra_error *perform(const tempra_session *session, Run *run, tempra_tensors **outputs) {
     Errors errors;
-    const bool succeeded = session_run(session->session, run, &errors);
+    tempra_error *error = NULL;
+    if (session->variants)
+        error = api_call(run_variant, &(RunCall){session, run}, false);
+    else if (!session_run(session->session, run, &errors))
+        error = api_error(&errors);
     if (outputs)
         *outputs = run->outputs;
-    return succeeded ? NULL : api_error(&errors);
+    return error;
 }
 
 tempra_error *tempra_session_run(const tempra_session *session, const tempra_tensor *inputs,
@@ -120,13 +218,16 @@ tempra_error *tempra_session_run_into(const tempra_session *session, const tempr
 }
 
 typedef struct {
-    const Session *session;
+    const tempra_session *handle;
     tempra_tensors **inputs;
 } SampleCall;
 
 static void sample(Arena *arena, void *data) {
     const SampleCall *call = data;
-    const Session *session = call->session;
+    const Session *session = call->handle->session;
+    if (!session)
+        fail(arena_errors(arena), ERROR_UNSUPPORTED, "inputs cannot be made up, so give them: %s",
+             call->handle->reason);
     const tempra_tensor *inputs =
         signature_sample(arena, &session->values, &session->model, session->options.seed);
     *call->inputs = tensors_owning(arena, inputs, session->values.input_count);
@@ -134,11 +235,11 @@ static void sample(Arena *arena, void *data) {
 
 tempra_error *tempra_session_sample_inputs(const tempra_session *session, tempra_tensors **inputs) {
     *inputs = NULL;
-    return api_call(sample, &(SampleCall){session->session, inputs}, true);
+    return api_call(sample, &(SampleCall){session, inputs}, true);
 }
 
 typedef struct {
-    const Session *session;
+    const tempra_session *handle;
     Run run;
     double seconds;
     tempra_benchmark **result;
@@ -173,7 +274,8 @@ static tempra_benchmark summarise(Arena *arena, const HostModel *model, Timing *
 
 static void time_session(Arena *arena, void *data) {
     BenchmarkCall *call = data;
-    const HostModel *model = &call->session->model;
+    const Session *session = session_for(arena, call->handle, &call->run);
+    const HostModel *model = &session->model;
     if (!(call->seconds >= 0 && call->seconds <= LONGEST_BENCHMARK_SECONDS))
         fail(arena_errors(arena), ERROR_USAGE, "a benchmark takes from 0 to %d seconds, not %g",
              LONGEST_BENCHMARK_SECONDS, call->seconds);
@@ -181,7 +283,7 @@ static void time_session(Arena *arena, void *data) {
     timing->budget = call->seconds;
     timing->seconds = NEW_ARRAY(arena, double, model->kernel_count);
     timing->operations = NEW_ARRAY(arena, double, model->kernel_count);
-    if (!session_run(call->session, &call->run, arena_errors(arena)))
+    if (!session_run(session, &call->run, arena_errors(arena)))
         fail_again(arena_errors(arena));
     tensors_free(call->run.outputs);
     tempra_benchmark *result = api_result(arena, sizeof *result);
@@ -194,7 +296,7 @@ tempra_error *tempra_session_benchmark(const tempra_session *session, const temp
                                        tempra_benchmark **benchmark) {
     *benchmark = NULL;
     BenchmarkCall call = {
-        session->session, {.inputs = inputs, .input_count = input_count}, seconds, benchmark};
+        session, {.inputs = inputs, .input_count = input_count}, seconds, benchmark};
     return api_call(time_session, &call, true);
 }
 

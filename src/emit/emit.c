@@ -115,6 +115,13 @@ static void write_source(const Program *program, OutputFile *file) {
     write_weight_definitions(program, file);
     write_kernels(program, file, &kernels, run.text.data);
     put_with_needs(program, file, text_string(&rest.text));
+    // Last, so that the user's macros cannot reach our code.
+    for (size_t i = 0; program->plan->module->adapters.count && i < options->bindings.sources.count;
+         i++) {
+        put(file, "\n/* From --op-source. */\n");
+        put(file, options->bindings.sources.items[i]);
+        put(file, "\n");
+    }
 }
 
 // With the folder on the include path, the header would stand in for one that the source needs.

@@ -181,6 +181,7 @@ void write_host_model(const Program *program, Writer *w) {
     line(w, ".version = HOST_VERSION, .name = \"%s\", .target = %s, .threads = %d,",
          program->prefix, c_string(arena, program->options->target.name),
          program->options->threads);
+    line(w, ".assumes_not_one = %d,", program->plan->module->assumes_not_one);
     line(w, ".weights_bytes = %" PRId64 ",",
          program->storage == STORED_BY_CALLER ? program->weights_bytes : 0);
     const struct {

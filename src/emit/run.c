@@ -10,7 +10,8 @@ typedef struct {
     Writer *w;        // For the step being written.
     SizeScope sizes;  // Those that it mentions,
     SizeScope all;    // and those that any step does.
-    Writer externals; // Declarations of the user's own functions.
+    Writer externals; // What calls the user's own functions.
+    Table adapted;
     bool *inputs_used, *outputs_used;
     int kernel_count;
 } Run;
@@ -73,6 +74,17 @@ static void write_kernel_call(Run *run, const Kernel *kernel) {
         line(run->w, "%s;", call);
 }
 
+static void define_adapter(Run *run, const Callee *callee) {
+    const Module *module = run->program->plan->module;
+    if (library_defines(run->program->library, callee->name) ||
+        table_get(&run->adapted, callee->name))
+        return;
+    table_put(&run->adapted, callee->name, callee);
+    for (size_t i = 0; i < module->adapters.count; i++)
+        if (module->adapters.items[i].callee == callee)
+            text_put(&run->externals.text, module->adapters.items[i].text);
+}
+
 static void write_library_call(Run *run, const Step *step) {
     const Value node = step->node;
     const char *name = node->callee->name;
@@ -81,9 +93,7 @@ static void write_library_call(Run *run, const Step *step) {
         list_add(&tensors, "(void *)(%s)", address(run, step->accesses.items[k]));
     for (int i = 0; i < node->size_count; i++)
         list_add(&parameters, "%s", c_checked_size(&run->sizes, node->sizes[i]));
-    if (!library_defines(run->program->library, name))
-        line(&run->externals, "extern int %s(void *const *tensors, const int64_t *parameters);",
-             name);
+    define_adapter(run, node->callee);
     line(run->w, "{");
     line(run->w, "void *const tensors[] = {%s};", tensors.data);
     line(run->w, "const int64_t parameters[] = {%s};", node->size_count ? parameters.data : "0");
@@ -291,6 +301,7 @@ void write_run_function(const Program *program, KernelSet *kernels, Writer *w) {
         .kernels = kernels,
         .all = size_scope(arena, plan->module, program->fields),
         .externals = {.text = {.arena = arena}},
+        .adapted = {.arena = arena},
         .inputs_used = NEW_ARRAY(arena, bool, program->input_count),
         .outputs_used = NEW_ARRAY(arena, bool, program->output_count),
     };

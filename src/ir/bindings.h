@@ -1,4 +1,5 @@
-// What the user has fixed about a model's inputs: --dim, --shape and --const.
+// What the user has fixed about a model's inputs: --dim, --shape and --const; and the operators
+// that they supply: --op and --op-source.
 #ifndef TEMPRA_IR_BINDINGS_H
 #define TEMPRA_IR_BINDINGS_H
 
@@ -12,13 +13,15 @@ typedef struct {
 
 typedef struct {
     const char *input;
-    Tensor tensor; // For --shape, only the rank and dims count.
+    Tensor tensor; // For --shape, only the rank and dims count. A dim of -1 stays free.
 } InputBinding;
 
 // A binding that names nothing in the model, or contradicts it, is an error.
-typedef struct {
+typedef struct Bindings {
     VECTOR(DimBinding) dims;
     VECTOR(InputBinding) shapes, constants;
+    VECTOR(const struct CustomOperator *) operators;
+    VECTOR(const char *) sources; // C that defines their functions.
 } Bindings;
 
 #endif

@@ -73,9 +73,15 @@ typedef struct {
 // status of kernels/status.h.
 typedef int CalleeFunction(void *const *tensors, const int64_t *parameters);
 typedef struct {
-    const char *name;         // Defined in kernels/, or else external.
+    const char *name;         // Defined in kernels/, or else by an Adapter.
     CalleeFunction *function; // For the evaluator. Without one, the call is never folded.
 } Callee;
+
+// The C text of a callee that is not in kernels/.
+typedef struct {
+    const Callee *callee;
+    const char *text;
+} Adapter;
 
 // Plain numbers, zero where a primitive does not use them.
 typedef struct {
@@ -143,6 +149,8 @@ typedef struct {
     VECTOR(const char *) input_names, output_names; // The parts of a value share its name.
     VECTOR(ValuePart) input_parts, output_parts;
     VECTOR(Size) free_dims; // Every axis of an input is fixed or one of these.
+    VECTOR(Adapter) adapters;
+    bool assumes_not_one; // A run may refuse a dimension of 1 that a build for it would take.
     int node_count;
 } Module;
 

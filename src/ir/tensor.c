@@ -31,6 +31,15 @@ Tensor tensor_new(Arena *arena, Type type, int rank, const int64_t *dims) {
     return tensor;
 }
 
+Tensor tensor_duplicate(Arena *arena, const Tensor *tensor) {
+    Tensor copy = *tensor;
+    copy.data = arena_copy(arena, tensor->data, tensor_bytes(tensor));
+    String *strings = copy.data;
+    for (int64_t i = 0, count = copy.type == TYPE_STRING ? tensor_count(&copy) : 0; i < count; i++)
+        strings[i].data = arena_copy(arena, strings[i].data, strings[i].length);
+    return copy;
+}
+
 int64_t tensor_count(const Tensor *tensor) {
     int64_t count = 1;
     for (int i = 0; i < tensor->rank; i++)

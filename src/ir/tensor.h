@@ -29,6 +29,8 @@ int64_t checked_count(Errors *errors, Type type, int rank, const int64_t *dims);
 
 // Returns a tensor of zeros.
 Tensor tensor_new(Arena *arena, Type type, int rank, const int64_t *dims);
+// A copy of the elements, and of the bytes of any strings.
+Tensor tensor_duplicate(Arena *arena, const Tensor *tensor);
 int64_t tensor_count(const Tensor *tensor);
 size_t tensor_bytes(const Tensor *tensor);
 

@@ -214,7 +214,10 @@ static void declare_input(void *data) {
     Size dims[MAX_RANK];
     const int rank = given ? given->rank : is_sequence ? info->type.inner->rank : info->type.rank;
     for (int axis = 0; axis < rank && !is_sequence; axis++)
-        dims[axis] = given ? fixed(given->dims[axis]) : declared_dim(boundary, info, axis);
+        dims[axis] = !given ? declared_dim(boundary, info, axis)
+                     : given->dims[axis] < 0
+                         ? own_dim(declaration, arena_printf(b->arena, "%d", axis))
+                         : fixed(given->dims[axis]);
     if (is_sequence && rank < 0)
         PUSH(b->arena, &boundary->lowering->unranked, info->name);
     const InputRequest request = {info->name, {rank, dims}, own_dim, declaration};

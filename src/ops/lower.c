@@ -242,7 +242,7 @@ static void lower_main_graph(void *data) {
                            .guesses = lowering->guesses};
     *lowering->needs = (InputNeeds){0};
     Arena *scratch = arena_child(job->arena);
-    require_supported(scratch, model);
+    require_supported(scratch, &lowering->catalog);
     Scope scope = {.items = {.arena = scratch}};
     define_initializers(lowering->b, &scope, &model->graph);
     declare_inputs(lowering, &scope, job->bindings ? job->bindings : &(Bindings){0});
@@ -255,7 +255,9 @@ static void lower_main_graph(void *data) {
 
 static Module *lower(Arena *arena, const OnnxModel *model, const Bindings *bindings,
                      InputNeeds *needs, bool may_ask) {
-    Job job = {{.catalog = catalog_new(arena, model), .needs = needs, .guesses.arms.arena = arena},
+    Job job = {{.catalog = catalog_new(arena, model, bindings),
+                .needs = needs,
+                .guesses.arms.arena = arena},
                arena,
                bindings};
     Errors *errors = arena_errors(arena);

@@ -9,6 +9,7 @@
 typedef struct {
     const OnnxModel *model;
     Table operators, functions;
+    const Bindings *bindings; // For the user's operators. It may be NULL.
 } Catalog;
 
 // One of `row` and `function`, or else a reason.
@@ -19,11 +20,11 @@ typedef struct {
     const char *reason;
 } Definition;
 
-Catalog catalog_new(Arena *arena, const OnnxModel *model);
+Catalog catalog_new(Arena *arena, const OnnxModel *model, const Bindings *bindings);
 // `within` is the function that holds the node, or NULL.
 Definition catalog_find(const Catalog *catalog, const OnnxFunction *within, const OnnxNode *node);
 // Fails with all that unsupported_operators() lists.
-void require_supported(Arena *arena, const OnnxModel *model);
+void require_supported(Arena *arena, const Catalog *catalog);
 
 // The names of one graph, or of one call of a function.
 struct Scope {

@@ -134,6 +134,7 @@ void assume_not_one(Op *op, Size size, const char *what) {
         return;
     require_equal(op->b, size_if_equal(size, fixed(1)), fixed(0), what);
     PUSH(op->arena, &op->lowering->needs->not_one, size);
+    op->b->module->assumes_not_one = true;
 }
 
 void find_size_inputs(Lowering *lowering) {

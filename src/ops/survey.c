@@ -2,6 +2,8 @@
 // every operator that is missing, and refuses functions that could not be expanded.
 #include "ops/lowering.h"
 
+#include "ops/custom.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -15,8 +17,8 @@ static Text key_of(Arena *arena, const char *first, const char *second, const ch
     return key;
 }
 
-Catalog catalog_new(Arena *arena, const OnnxModel *model) {
-    Catalog catalog = {model, operator_index(arena), {.arena = arena}};
+Catalog catalog_new(Arena *arena, const OnnxModel *model, const Bindings *bindings) {
+    Catalog catalog = {model, operator_index(arena), {.arena = arena}, bindings};
     for (size_t i = 0; i < model->function_count; i++) {
         const OnnxFunction *function = &model->functions[i];
         const Text key = key_of(arena, function->domain, function->name, function->overload);
@@ -31,7 +33,9 @@ Definition catalog_find(const Catalog *catalog, const OnnxFunction *within, cons
         within ? onnx_opset_version(within->opsets, within->opset_count, node->domain) : 0;
     if (!opset)
         opset = onnx_opset_version(model->opsets, model->opset_count, node->domain);
-    Definition found = {0};
+    Definition found = {.row = custom_row(catalog->operators.arena, catalog->bindings, node)};
+    if (found.row)
+        return found;
     found.row =
         operator_find(&catalog->operators, node->domain, node->op_type, opset, &found.reason);
     found.opset = found.row ? (int)opset : 0;
@@ -133,18 +137,23 @@ static Extent survey_graph(Survey *survey, const OnnxGraph *graph, const OnnxFun
     return extent;
 }
 
-UnsupportedOperators unsupported_operators(Arena *arena, const OnnxModel *model) {
+static UnsupportedOperators missing_from(Arena *arena, const Catalog *catalog) {
     Survey survey = {.arena = arena,
-                     .catalog = catalog_new(arena, model),
-                     .visits = NEW_ARRAY(arena, struct Visit, model->function_count),
+                     .catalog = *catalog,
+                     .visits = NEW_ARRAY(arena, struct Visit, catalog->model->function_count),
                      .positions = {.arena = arena}};
-    survey_graph(&survey, &model->graph, NULL, 0);
+    survey_graph(&survey, &catalog->model->graph, NULL, 0);
     return survey.missing;
 }
 
-void require_supported(Arena *arena, const OnnxModel *model) {
+UnsupportedOperators unsupported_operators(Arena *arena, const OnnxModel *model) {
+    const Catalog catalog = catalog_new(arena, model, NULL);
+    return missing_from(arena, &catalog);
+}
+
+void require_supported(Arena *arena, const Catalog *catalog) {
     Arena *scratch = arena_child(arena);
-    const UnsupportedOperators missing = unsupported_operators(scratch, model);
+    const UnsupportedOperators missing = missing_from(scratch, catalog);
     Text list = {.arena = scratch};
     for (size_t i = 0; i < missing.count && i < MOST_LISTED; i++) {
         const UnsupportedOperator *entry = &missing.items[i];
@@ -156,7 +165,9 @@ void require_supported(Arena *arena, const OnnxModel *model) {
         text_printf(&list, "\n  and %zu more", missing.count - MOST_LISTED);
     if (missing.count)
         fail(arena_errors(arena), ERROR_UNSUPPORTED,
-             "%zu unsupported operator%s; export the model without %s:%s", missing.count,
-             missing.count == 1 ? "" : "s", missing.count == 1 ? "it" : "them", text_string(&list));
+             "%zu unsupported operator%s; export the model without %s, or supply your own with "
+             "--op:%s",
+             missing.count, missing.count == 1 ? "" : "s", missing.count == 1 ? "it" : "them",
+             text_string(&list));
     arena_free(scratch);
 }

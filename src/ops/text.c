@@ -324,7 +324,17 @@ static Value gram_counts(Op *op, Value tokens, Tensor pool) {
         0);
 }
 
-// A weight goes with a column, as in ONNX's reference and ONNX Runtime.
+// The weights are listed as the n-grams are in the pool.
+static Value column_weights(Op *op, Tensor weights, int64_t width) {
+    const Integers columns = attr_ints(op, "ngram_indexes");
+    if (weights.dims[0] != columns.count)
+        INVALID(op, "'weights' and 'ngram_indexes' differ in length");
+    Tensor placed = tensor_new(op->arena, TYPE_F32, 1, &width);
+    for (int i = 0; i < columns.count; i++)
+        tensor_set(&placed, columns.items[i], tensor_get(&weights, i));
+    return build_constant(op->b, placed, NULL);
+}
+
 static Value tf_idf_vectorizer(Op *op) {
     enum { TF, IDF, TFIDF };
     const int mode = attr_choice(op, "mode", "TF IDF TFIDF");
@@ -343,7 +353,7 @@ static Value tf_idf_vectorizer(Op *op) {
     if (mode == IDF)
         scores = minimum(op, scores, scalar_like(op, scores, 1));
     if (mode != TF && weights.dims[0])
-        scores = mul(op, scores, per_channel(op, build_constant(op->b, weights, NULL), scores, 1));
+        scores = mul(op, scores, column_weights(op, weights, dim_of(scores, 1).constant));
     return rank == 2 ? scores : drop_axes(op, scores, 1);
 }
 

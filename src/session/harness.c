@@ -191,6 +191,7 @@ HostModel harness_describe(Arena *arena, const Session *session) {
     model.name = take_string(&exchange);
     model.target = take_string(&exchange);
     model.threads = take_within(&exchange, 0, INT32_MAX);
+    model.assumes_not_one = take_within(&exchange, 0, 1);
     model.weights_bytes = (uint64_t)take_word(&exchange);
     model.dim_count = take_count(&exchange);
     HostDim *dims = NEW_ARRAY(arena, HostDim, model.dim_count);

@@ -1,5 +1,6 @@
 // The recipe for an ONNX model: its cache key, and the call of the compiler on a miss.
 #include "onnx/model.h"
+#include "ops/custom.h"
 #include "session/session.h"
 
 typedef struct {
@@ -37,6 +38,12 @@ static void add_shape(Hasher *hasher, const InputBinding *binding) {
 }
 
 static void add_bindings(Hasher *hasher, const Bindings *bindings) {
+    add_number(hasher, (int64_t)bindings->operators.count);
+    for (size_t i = 0; i < bindings->operators.count; i++)
+        hasher_add_string(hasher, bindings->operators.items[i]->text);
+    add_number(hasher, (int64_t)bindings->sources.count);
+    for (size_t i = 0; i < bindings->sources.count; i++)
+        hasher_add_string(hasher, bindings->sources.items[i]);
     add_number(hasher, (int64_t)bindings->dims.count);
     for (size_t i = 0; i < bindings->dims.count; i++) {
         hasher_add_string(hasher, bindings->dims.items[i].name);
