@@ -109,7 +109,7 @@ def piper(folder: Path) -> Comparisons:
     pair = Pair(download("rhasspy/piper-voices", VOICE), folder)
     for phonemes in PHONEMES:
         ids = [code for symbol in "_".join(f"^{phonemes}$") for code in codes[symbol]]
-        inputs = {
+        inputs: dict[str, Array] = {
             "input": np.array([ids], np.int64),
             "input_lengths": np.array([len(ids)], np.int64),
             "scales": np.array([0, 1, 0], np.float32),  # Noise, length, and noise in durations.
