@@ -1,5 +1,5 @@
 # The everyday commands. CMake does the building; docs/development.md describes each one.
-.PHONY: all demo test lint format coverage clean
+.PHONY: all demo bench test lint format coverage clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -17,6 +17,9 @@ test:
 	@tools/venv.sh
 	@tools/build.sh build-test -DTEMPRA_TESTS=ON
 	@tools/test.sh build-test
+
+bench: all
+	@bench/run.sh
 
 lint:
 	@tools/packages.sh build python lint
