@@ -1,10 +1,12 @@
 /* Ensembles of decision trees.
 
-   A row's features first become integer keys in the same order, so every kind of split is one
-   comparison. A node is a threshold, then its key's column and the first of its two children, which
-   are neighbours: together in one word if they fit, or else in two. A leaf is its own child and
-   reads column 0, whose key is below everything, so its threshold is free to hold its votes.
-   Several trees are walked side by side without a branch, and hide each other's latency. */
+   A row's features first become unsigned keys in the same order, so every kind of split is one
+   comparison. A node is one word. From the top, it holds the first of its two children, which are
+   neighbours; 32 bits with the complement of its threshold; and its key's column. Adding the key to
+   the middle field carries into the child exactly when the key is above the threshold. If the
+   column does not fit, it has a second word. A leaf is its own child and reads column 0, whose key
+   is 0, so its middle field is free to hold its votes. Several trees are walked side by side
+   without a branch, and hide each other's latency. */
 #ifndef TEMPRA_KERNELS_TREES_H
 #define TEMPRA_KERNELS_TREES_H
 
@@ -39,7 +41,7 @@ enum {
     TREE_SPLIT_COUNT,
     TREE_GROUP_COUNT,
     TREE_TARGET_COUNT,
-    TREE_COLUMN_BITS, /* The low bits of a node's second word, or 0 if there is a third. */
+    TREE_COLUMN_BITS, /* The width of a node's last field, or 0 for a second word. */
     TREE_IS_DOUBLE,   /* Features, weights and scores. */
     TREE_AGGREGATE,
     TREE_PARAMETER_COUNT
@@ -47,6 +49,10 @@ enum {
 
 /* In a leaf is the place of its first vote, or -1. With TREE_SUM_OF_ONE, it is the weight. */
 enum { TREE_SUM, TREE_MINIMUM, TREE_MAXIMUM, TREE_SUM_OF_ONE };
+
+static inline uint32_t tree_unsigned(int32_t key) {
+    return (uint32_t)key ^ UINT32_C(0x80000000);
+}
 
 /* The two zeros share a key. */
 static inline int32_t tree_float_key(float x) {
@@ -66,40 +72,43 @@ static inline int32_t tree_double_key(double x, const double *splits, int64_t co
     return (int32_t)(2 * low + (low < count && splits[low] == x));
 }
 
-INLINE void tree_keys(void *const *tensors, const int64_t *parameters, int64_t row, int32_t *keys) {
+INLINE void tree_keys(void *const *tensors, const int64_t *parameters, int64_t row,
+                      uint64_t *keys) {
     const int32_t *column = tensors[TREE_COLUMNS];
-    const int64_t first = row * parameters[TREE_FEATURE_COUNT];
-    keys[0] = INT32_MIN;
+    const int64_t first = row * parameters[TREE_FEATURE_COUNT],
+                  splits = parameters[TREE_SPLIT_COUNT];
+    keys[0] = 0;
     for (int64_t i = 1; i <= parameters[TREE_COLUMN_COUNT]; i++, column += 2) {
+        int32_t key;
         if (parameters[TREE_IS_DOUBLE]) {
             const double x = ((const double *)tensors[TREE_FEATURES])[first + column[0]];
-            keys[i] = isnan(x)
-                          ? column[1]
-                          : tree_double_key(x, tensors[TREE_SPLITS], parameters[TREE_SPLIT_COUNT]);
+            key = isnan(x) ? column[1] : tree_double_key(x, tensors[TREE_SPLITS], splits);
         } else {
             const float x = ((const float *)tensors[TREE_FEATURES])[first + column[0]];
-            keys[i] = isnan(x) ? column[1] : tree_float_key(x);
+            key = isnan(x) ? column[1] : tree_float_key(x);
         }
+        keys[i] = (uint64_t)tree_unsigned(key) << parameters[TREE_COLUMN_BITS];
     }
 }
 
-INLINE const int32_t *tree_node(const int32_t *nodes, size_t at, int bits) {
-    return nodes + at * (bits ? 2 : 3);
+INLINE const uint64_t *tree_node(const uint64_t *nodes, size_t at, int bits) {
+    return nodes + at * (bits ? 1 : 2);
 }
 
-INLINE size_t tree_step(const int32_t *nodes, const int32_t *keys, size_t at, int bits) {
-    const int32_t *node = tree_node(nodes, at, bits);
-    const size_t link = (uint32_t)node[1];
-    const size_t column = bits ? link & (((size_t)1 << bits) - 1) : (uint32_t)node[2];
-    return (link >> bits) + (keys[column] > node[0]);
+/* Hiding the result keeps compilers from turning the lanes into slow vector gathers. */
+INLINE size_t tree_step(const uint64_t *nodes, const uint64_t *keys, size_t at, int bits) {
+    const uint64_t *node = tree_node(nodes, at, bits);
+    const uint64_t column = bits ? node[0] & ((UINT64_C(1) << bits) - 1) : node[1];
+    size_t next = (size_t)((node[0] + keys[column]) >> (32 + bits));
+    OPAQUE(next);
+    return next;
 }
 
-INLINE void tree_walk(const int32_t *nodes, const int32_t *keys, const int32_t *group, int bits,
+INLINE void tree_walk(const uint64_t *nodes, const uint64_t *keys, const int32_t *group, int bits,
                       size_t at[TREE_LANES]) {
     ROLLED for (int32_t steps = group[0]; steps > 0; steps--) {
         UNROLL for (int lane = 0; lane < TREE_LANES; lane++) {
             at[lane] = tree_step(nodes, keys, at[lane], bits);
-            OPAQUE(at[lane]);
         }
     }
     for (size_t moved = (size_t)group[1]; moved;) {
@@ -107,7 +116,6 @@ INLINE void tree_walk(const int32_t *nodes, const int32_t *keys, const int32_t *
         UNROLL for (int lane = 0; lane < TREE_LANES; lane++) {
             const size_t from = at[lane];
             at[lane] = tree_step(nodes, keys, from, bits);
-            OPAQUE(at[lane]);
             moved |= from ^ at[lane];
         }
     }
@@ -137,8 +145,8 @@ INLINE void tree_vote(void *const *tensors, const int64_t *parameters, int64_t r
 }
 
 INLINE void tree_group(void *const *tensors, const int64_t *parameters, int64_t group, int64_t row,
-                       const int32_t *keys) {
-    const int32_t *nodes = tensors[TREE_NODES];
+                       const uint64_t *keys) {
+    const uint64_t *nodes = tensors[TREE_NODES];
     const int bits = (int)parameters[TREE_COLUMN_BITS];
     size_t at[TREE_LANES];
     UNROLL for (int lane = 0; lane < TREE_LANES; lane++) {
@@ -146,13 +154,13 @@ INLINE void tree_group(void *const *tensors, const int64_t *parameters, int64_t 
     }
     tree_walk(nodes, keys, (const int32_t *)tensors[TREE_GROUPS] + 2 * group, bits, at);
     UNROLL for (int lane = 0; lane < TREE_LANES; lane++) {
-        const int32_t *leaf = tree_node(nodes, at[lane], bits);
+        const uint32_t leaf = (uint32_t)(*tree_node(nodes, at[lane], bits) >> bits);
         if (parameters[TREE_AGGREGATE] == TREE_SUM_OF_ONE) {
             float weight;
-            memcpy(&weight, leaf, sizeof weight);
+            memcpy(&weight, &leaf, sizeof weight);
             ((float *)tensors[TREE_SCORES])[row] += weight;
         } else {
-            tree_vote(tensors, parameters, row, *leaf);
+            tree_vote(tensors, parameters, row, leaf == UINT32_MAX ? -1 : (int32_t)leaf);
         }
     }
 }
@@ -161,7 +169,7 @@ INLINE int tree_ensemble(void *const *tensors, const int64_t *parameters) {
     const int64_t rows = parameters[TREE_ROW_COUNT], width = 1 + parameters[TREE_COLUMN_COUNT];
     const int64_t aggregate = parameters[TREE_AGGREGATE];
     const float start = aggregate == TREE_MINIMUM || aggregate == TREE_MAXIMUM ? NAN : 0;
-    int32_t *keys = tensors[TREE_KEYS];
+    uint64_t *keys = tensors[TREE_KEYS];
     for (int64_t i = 0; i < rows * parameters[TREE_TARGET_COUNT]; i++) {
         if (parameters[TREE_IS_DOUBLE])
             ((double *)tensors[TREE_SCORES])[i] = start;

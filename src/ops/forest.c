@@ -227,23 +227,21 @@ static int lay_out_nodes(const Planting *planting, size_t roots, bool in_leaves,
     while (planting->columns.count / 2 >> bits)
         bits++;
     bits = (uint64_t)count >> (32 - bits) ? 0 : bits;
-    const size_t words = bits ? 2 : 3;
-    uint32_t *nodes = NEW_ARRAY(planting->op->arena, uint32_t, count * words);
+    const size_t words = bits ? 1 : 2;
+    uint64_t *nodes = NEW_ARRAY(planting->op->arena, uint64_t, count * words);
     for (size_t i = 0; i < count; i++) {
-        uint32_t *node = nodes + i * words;
-        node[0] = in_leaves ? 0 : UINT32_MAX;
-        node[1] = (uint32_t)i << bits;
-        if (i >= forest->roots.count && i < roots)
-            continue;
-        const int64_t link =
-            i < roots ? forest->roots.items[i] : forks[(i - roots) / 2].links[(i - roots) % 2];
-        node[0] = (uint32_t)(link < 0 ? leaves[~link] : forks[link].threshold);
-        if (link >= 0) {
-            node[1] = (uint32_t)(roots + 2 * (size_t)link) << bits;
-            node[words - 1] |= (uint32_t)forks[link].column;
-        }
+        const bool is_filler = i >= forest->roots.count && i < roots;
+        const int64_t link = is_filler   ? -1
+                             : i < roots ? forest->roots.items[i]
+                                         : forks[(i - roots) / 2].links[(i - roots) % 2];
+        const uint64_t child = link < 0 ? i : roots + 2 * (uint64_t)link;
+        const uint32_t middle = is_filler  ? (in_leaves ? 0 : UINT32_MAX)
+                                : link < 0 ? (uint32_t)leaves[~link]
+                                           : ~tree_unsigned(forks[link].threshold);
+        nodes[i * words] = (child << 32 | middle) << bits;
+        nodes[i * words + words - 1] |= link < 0 ? 0 : (uint64_t)forks[link].column;
     }
-    tables[TREE_NODES] = list_constant(planting->op, TYPE_I32, nodes, count * words);
+    tables[TREE_NODES] = list_constant(planting->op, TYPE_U64, nodes, count * words);
     return bits;
 }
 
@@ -301,7 +299,7 @@ Value forest_scores(Op *op, const Forest *forest, Value x) {
                                                                 : TREE_MAXIMUM)};
     const TensorType outputs[] = {
         {x->type, SHAPE(rows, targets)},
-        {TYPE_I32, SHAPE(size_min(rows, fixed(TREE_BLOCK_ROWS)), fixed(1 + columns))}};
+        {TYPE_U64, SHAPE(size_min(rows, fixed(TREE_BLOCK_ROWS)), fixed(1 + columns))}};
     const Value scores = build_result(
         op->b,
         build_call(op->b, &walk, tables, TREE_SCORES, outputs, 2, parameters, TREE_PARAMETER_COUNT),

@@ -72,6 +72,30 @@ def test_trees_on_thresholds_and_nan(tmp_path, dtype):
     check(tmp_path, nodes, x=awkward_rows(dtype))
 
 
+def test_a_forest_whose_nodes_take_two_words(tmp_path):
+    """33,000 columns take 16 bits, which leaves too few for 99,000 nodes."""
+    count = 33000
+    trees = np.repeat(np.arange(count), 3)
+    weights = np.random.default_rng(0).integers(-9, 9, 2 * count)
+    stumps = node(
+        "TreeEnsembleRegressor",
+        "x",
+        n_targets=1,
+        nodes_treeids=trees.tolist(),
+        nodes_nodeids=[0, 1, 2] * count,
+        nodes_featureids=trees.tolist(),
+        nodes_modes=["BRANCH_LT", "LEAF", "LEAF"] * count,
+        nodes_values=[0.25] * 3 * count,
+        nodes_truenodeids=[1, 0, 0] * count,
+        nodes_falsenodeids=[2, 0, 0] * count,
+        target_treeids=np.repeat(np.arange(count), 2).tolist(),
+        target_nodeids=[1, 2] * count,
+        target_ids=[0] * 2 * count,
+        target_weights=weights.astype(float).tolist(),
+    )
+    check(tmp_path, [stumps], x=noise(2, count))
+
+
 def test_nan_follows_its_flag_at_an_inequality(tmp_path):
     nodes = [regressor(1, 3, {"modes": ["BRANCH_NEQ", "BRANCH_EQ"]})]
     check(tmp_path, nodes, oracle=ReferenceEvaluator, x=awkward_rows())
