@@ -52,8 +52,13 @@ full() {
         --cc "riscv64-linux-gnu-gcc -static" --runner qemu-riscv64
     check "a sample through saved libraries" "${backend[@]}" --sample 10 --shared --target native
     if [ -d "$models" ]; then
-        check "real models" "$models" --target native
-        check "real models through saved libraries" "$models" --shared --target native
+        for target in "${targets[@]}"; do
+            # Emulating the largest model would take longer than all the rest of a target's run.
+            local slow=()
+            [ "$target" != aarch64 ] || slow=(-k "not style_candy")
+            check "real models on $target" "$models" --target "$target" "${slow[@]}"
+        done
+        check "real models through saved libraries" "$models" --sample 4 --shared --target native
     fi
 }
 

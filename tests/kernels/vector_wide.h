@@ -12,10 +12,10 @@ enum { LANES = 16 };
 typedef float vfloat __attribute__((vector_size(64)));
 typedef int32_t vint __attribute__((vector_size(64)));
 
-#define EACH_LANE(type, value) \
-    type result;                    \
+#define EACH_LANE(type, value)                        \
+    type result;                                      \
     for (int l = 0; l < (int)(sizeof(type) / 4); l++) \
-        result[l] = (value);        \
+        result[l] = (value);                          \
     return result
 
 static inline void vfree_registers(void) {}
