@@ -211,7 +211,7 @@ static Value quantize_linear(Op *op) {
     if (has_input(op, 2) && type != implied)
         INVALID(op, "'output_dtype' is %s, but the zero point is %s", type_name(type),
                 type_name(implied));
-    const Type precision = chosen_type(op, "precision", arithmetic_type(parts.scale));
+    const Type precision = chosen_type(op, "precision", arithmetic_type(input(op, 1)));
     if (!type_is_float(precision))
         INVALID(op, "'precision' must be a floating-point type, not %s", type_name(precision));
     const Value steps =
@@ -225,7 +225,7 @@ static Value dequantize_linear(Op *op) {
         dequantized(op, (Quantized){widened_from_packed(op, parts.data), as_float(op, parts.scale),
                                     parts.zero ? widened_from_packed(op, parts.zero) : NULL});
     return joined(op, parts,
-                  cast(op, y, chosen_type(op, "output_dtype", arithmetic_type(parts.scale))));
+                  cast(op, y, chosen_type(op, "output_dtype", arithmetic_type(input(op, 1)))));
 }
 
 Quantized quantize_dynamically(Op *op, Value x) {
@@ -274,6 +274,7 @@ Value integer_product(Op *op, Quantized x, Quantized y) {
 
 // A product with a vector lacks an axis, and so must the other operand's scales.
 Value product_scale(Op *op, Quantized x, Quantized y) {
+    ASSERT(op->b->errors, x.scale && y.scale);
     if (rank_of(y.stored) == 1 && rank_of(x.scale) > 1)
         x.scale = drop_axes(op, x.scale, 1U << (rank_of(x.scale) - 1));
     if (rank_of(x.stored) == 1 && rank_of(y.scale) > 1)

@@ -326,7 +326,7 @@ static Value recurrent_layer(Op *op) {
         INVALID(op, "'hidden_size' cannot be %" PRId64, cell.hidden.constant);
     if (attr_float(op, "clip", 1) <= 0)
         INVALID(op, "'clip' must be positive");
-    Activation activations[2 * MOST_ACTIVATIONS];
+    Activation activations[2 * MOST_ACTIVATIONS] = {0};
     read_activations(op, directions, activations);
     if (optional_input(op, INPUT_LENGTHS)) {
         const Value lengths = shaped_input(op, INPUT_LENGTHS, SHAPE(dim_of(x, !time_axis)));
@@ -335,9 +335,9 @@ static Value recurrent_layer(Op *op) {
     const int count = cell_kinds[cell.kind].states;
     Value outputs[2], finals[MOST_STATES][2];
     for (int d = 0; d < directions; d++) {
-        cell.activations = &activations[d * cell_kinds[cell.kind].activations];
+        cell.activations = &activations[(ptrdiff_t)d * cell_kinds[cell.kind].activations];
         read_weights(&cell, x, fixed(directions), d);
-        Value states[MOST_STATES];
+        Value states[MOST_STATES] = {0};
         for (int k = 0; k < count; k++)
             states[k] = initial_state(&cell, INPUT_STATES + k, fixed(directions), d);
         outputs[d] = insert_axes(op, take_steps(&cell, heading == REVERSE || d, states), 2);

@@ -26,7 +26,7 @@ static _Noreturn void refuse(const Parser *parser, ErrorKind kind, const char *w
 
 // 0 at the end.
 static char peek(const Parser *parser) {
-    return parser->at < parser->pattern.length ? parser->pattern.data[parser->at] : '\0';
+    return (char)(parser->at < parser->pattern.length ? parser->pattern.data[parser->at] : '\0');
 }
 
 static bool take(Parser *parser, const char *text) {

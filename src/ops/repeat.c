@@ -213,7 +213,7 @@ static const Item *unroll(Op *op, const Repetition *given, int count) {
         results[k] = carried[k];
     for (int k = 0; k < given->stacked_count; k++)
         results[given->carried_count + k] =
-            tensor_item(build_concat(op->b, stacks + k * count, done, 0));
+            tensor_item(build_concat(op->b, stacks + (ptrdiff_t)k * count, done, 0));
     return results;
 }
 

@@ -89,6 +89,7 @@ static Value as_pixels(Op *op, Value x) {
 
 // As [images, taps, points, channels].
 static Value read_pixels(Op *op, Value pixels, Value index) {
+    ASSERT(op->b->errors, index);
     const Size images = dim_of(pixels, 0), count = shape_span(index->shape, 1, 3);
     const Value column = view_reshaped(op->b, index, SHAPE(images, count, fixed(1)));
     const Value rows = view_broadcast(op->b, column, SHAPE(images, count, dim_of(pixels, 2)));

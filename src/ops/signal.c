@@ -181,7 +181,7 @@ static Value mel_weight_matrix(Op *op) {
 }
 
 #define WINDOW(name, kind) \
-    OPERATOR(name, 17, cosine_window, {1, 1}, "output_datatype periodic", .variant = kind)
+    OPERATOR(name, 17, cosine_window, {1, 1}, "output_datatype periodic", .variant = (kind))
 
 static const Operator rows[] = {
     WINDOW("BlackmanWindow", BLACKMAN),

@@ -76,6 +76,7 @@ static void note_missing(Survey *survey, const OnnxNode *node, const char *reaso
         PUSH(survey->arena, &survey->missing,
              (UnsupportedOperator){node->domain, node->op_type, reason, 0});
     }
+    ASSERT(arena_errors(survey->arena), survey->missing.items);
     survey->missing.items[*position].count++;
 }
 

@@ -96,6 +96,6 @@ static const int32_t to_upper[] = {
 // clang-format on
 
 Tensor case_table(bool upper) {
-    const int64_t rows = (upper ? COUNT_OF(to_upper) : COUNT_OF(to_lower)) / 4;
+    const int64_t rows = (int64_t)(upper ? COUNT_OF(to_upper) : COUNT_OF(to_lower)) / 4;
     return (Tensor){TYPE_I32, 2, {rows, 4}, (void *)(upper ? to_upper : to_lower)};
 }

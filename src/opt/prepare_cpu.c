@@ -53,7 +53,7 @@ Value pad_for(Builder *b, Value old, Value x, Window *windows) {
 
 // [batch, count, taps, count, taps ..., channels], with the set of the taps' axes in *taps.
 static Value frames_of(Builder *b, Value old, Value x, uint32_t *taps) {
-    Window windows[MAX_RANK];
+    Window windows[MAX_RANK] = {0};
     x = pad_for(b, old, x, windows);
     *taps = 0;
     for (int i = 0; i < rank_of(old) - 2; i++) {

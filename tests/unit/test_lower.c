@@ -229,7 +229,7 @@ static void one_run_lists_every_unsupported_operator(void) {
 
 static void a_subgraph_reads_outer_names_and_hides_its_own(void) {
     Builder *b = builder_new(arena);
-    Lowering lowering = {.b = b, .catalog = catalog_new(arena, simple_model("", "", ""))};
+    Lowering lowering = {.b = b, .catalog = catalog_new(arena, simple_model("", "", ""), NULL)};
     Scope scope = {.items = {.arena = arena}};
     const Item x = tensor_item(build_input(b, "x", TYPE_F32, SCALAR_SHAPE));
     scope_define(&scope, "x", x);
