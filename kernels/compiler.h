@@ -2,17 +2,21 @@
 #ifndef TEMPRA_KERNELS_COMPILER_H
 #define TEMPRA_KERNELS_COMPILER_H
 
-/* Kernels are written for any size, and specialised by being inlined with literal arguments. */
-#if defined(__GNUC__) && defined(__OPTIMIZE__)
-#define INLINE static inline __attribute__((always_inline))
-#else
+/* Kernels are written for any size, and specialised by being inlined with literal arguments. gcc's
+   sanitizers hide those literals, and unrolling then takes minutes. So under AddressSanitizer
+   nothing is specialised, and otherwise kernels opt out of the one that no macro reveals. */
+#if !defined(__GNUC__) || !defined(__OPTIMIZE__) || defined(__SANITIZE_ADDRESS__)
+#define SPECIALISED 0
 #define INLINE static inline
-#endif
-
-#ifdef __GNUC__
+#define NOINLINE static
+#elif defined(__clang__)
+#define SPECIALISED 1
+#define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
 #else
-#define NOINLINE static
+#define SPECIALISED (__GNUC__ >= 8)
+#define INLINE static inline __attribute__((always_inline, no_sanitize_undefined))
+#define NOINLINE static __attribute__((noinline, no_sanitize_undefined))
 #endif
 
 #ifdef __GNUC__
@@ -22,9 +26,9 @@
 #endif
 
 /* For loops whose count is a literal once inlined, so that their arrays become registers. */
-#if defined(__clang__)
+#if SPECIALISED && defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
-#elif defined(__GNUC__) && __GNUC__ >= 8
+#elif SPECIALISED
 #define UNROLL _Pragma("GCC unroll 32")
 #else
 #define UNROLL
@@ -32,17 +36,17 @@
 
 /* gcc unrolls this way after choosing registers well, whereas it chooses them badly for a body
    that is repeated in the source. */
-#if defined(__clang__)
+#if SPECIALISED && defined(__clang__)
 #define UNROLL_TWICE _Pragma("clang loop unroll_count(2)")
-#elif defined(__GNUC__) && __GNUC__ >= 8
+#elif SPECIALISED
 #define UNROLL_TWICE _Pragma("GCC unroll 2")
 #else
 #define UNROLL_TWICE
 #endif
 
-#if defined(__clang__)
+#if SPECIALISED && defined(__clang__)
 #define ROLLED _Pragma("clang loop unroll(disable)")
-#elif defined(__GNUC__) && __GNUC__ >= 8
+#elif SPECIALISED
 #define ROLLED _Pragma("GCC unroll 1")
 #else
 #define ROLLED

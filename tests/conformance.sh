@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Usage: tests/conformance.sh quick|full TEMPRA PYTHON [OPTION...]
+# Usage: tests/conformance.sh least|quick|full TEMPRA PYTHON [OPTION...]
 # Runs ONNX's backend cases, which PYTHON's onnx package holds, and the table of shapes through
 # `tempra test`. TEMPRA_TEST_TARGETS replaces the main targets, and OPTIONs go to every run.
 set -u
-if (($# < 3)) || [[ $1 != quick && $1 != full ]]; then
+if (($# < 3)) || [[ $1 != least && $1 != quick && $1 != full ]]; then
     sed -n '2s/^# //p' "$0" >&2
     exit 2
 fi
@@ -26,6 +26,11 @@ check() {
     step "$1" "$tempra" test --expectations "$root/tests/expectations.txt" "${@:2}" "${options[@]}"
 }
 
+# For CI, where the full level builds every case anyway.
+least() {
+    check "a small sample of backend cases and shapes" "${backend[@]}" "$shapes" --sample 25
+}
+
 # A run whose only target is missing fails, but one that has another merely skips it. So a
 # developer's machine needs no cross compilers for this level, while CI needs them for the next.
 quick() {
@@ -42,15 +47,15 @@ full() {
         check "backend cases and shapes on $target" "${backend[@]}" "$shapes" --target "$target"
     done
     # No emulator has AVX-512, so it shares a run and may be skipped.
-    check "a sample on x86-64" "${backend[@]}" "$shapes" --sample 10 --target "x86-64-v3;x86-64-v4"
+    check "a sample on x86-64" "${backend[@]}" "$shapes" --sample 20 --target "x86-64-v3;x86-64-v4"
     if [ "$(uname -m)" = x86_64 ]; then
-        check "the tiles of AVX-512, in plain loops" "$shapes" --sample 4 --target x86-64-v4 \
+        check "the tiles of AVX-512, in plain loops" "$shapes" --sample 8 --target x86-64-v4 \
             --cc "$root/tests/kernels/wide_cc.py" --runner env
     fi
-    check "a sample on Cortex-M4" "${backend[@]}" "$shapes" --sample 10 --target cortex-m4
+    check "a sample on Cortex-M4" "${backend[@]}" "$shapes" --sample 40 --target cortex-m4
     check "a sample on RISC-V" "${backend[@]}" "$shapes" --sample 20 --target c \
         --cc "riscv64-linux-gnu-gcc -static" --runner qemu-riscv64
-    check "a sample through saved libraries" "${backend[@]}" --sample 10 --shared --target native
+    check "a sample through saved libraries" "${backend[@]}" --sample 20 --shared --target native
     if [ -d "$models" ]; then
         for target in "${targets[@]}"; do
             # Emulating the largest model would take longer than all the rest of a target's run.

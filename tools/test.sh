@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Usage: tools/test.sh FOLDER
+# CONFORMANCE is the level of tests/conformance.sh.
 # Runs every test against the build in FOLDER, and ends with their totals.
 set -u
 build=$(cd "$1" && pwd) || exit 2
@@ -25,5 +26,5 @@ unit_tests() {
 
 step "unit tests" unit_tests
 step "pytest" "$PYTHON" -m pytest -q --numprocesses "$jobs"
-step "conformance" tests/conformance.sh quick "$TEMPRA" "$PYTHON"
+step "conformance" tests/conformance.sh "${CONFORMANCE:-quick}" "$TEMPRA" "$PYTHON"
 finish

@@ -337,9 +337,10 @@ static Value recurrent_layer(Op *op) {
     for (int d = 0; d < directions; d++) {
         cell.activations = &activations[(ptrdiff_t)d * cell_kinds[cell.kind].activations];
         read_weights(&cell, x, fixed(directions), d);
-        Value states[MOST_STATES] = {0};
-        for (int k = 0; k < count; k++)
-            states[k] = initial_state(&cell, INPUT_STATES + k, fixed(directions), d);
+        Value states[MOST_STATES];
+        for (int k = 0; k < MOST_STATES; k++)
+            states[k] =
+                k < count ? initial_state(&cell, INPUT_STATES + k, fixed(directions), d) : x;
         outputs[d] = insert_axes(op, take_steps(&cell, heading == REVERSE || d, states), 2);
         for (int k = 0; k < count; k++) {
             // A row without steps has no last output, and ONNX Runtime gives zeros for it.

@@ -101,7 +101,8 @@ static bool assumptions_hold(Arena *arena, const Specialisation *known, const On
     const Module *module = known->module;
     if (!module)
         return true;
-    SizeValues *values = size_values_new(arena, module->sizes, 2);
+    // Without inputs, the caller is about to make some whose free dimensions are 1.
+    SizeValues *values = size_values_new(arena, module->sizes, count ? 2 : 1);
     for (size_t i = 0; i < count; i++) {
         const Tensor *given = held_tensor(&inputs[i]);
         size_t first = 0;

@@ -19,9 +19,9 @@ def cases(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "options",
-    [["--cc", "cc -std=c99 -Wall -Wextra -Werror"], ["--evaluate"]],
+    [["--target", "native", "--cc", "cc -std=c99 -Wall -Wextra -Werror"], ["--evaluate"]],
     ids=["emitted", "evaluated"],
 )
 def test_random_graphs_match_onnxruntime(cases, options):
-    result = tempra(cases, "test", "cases", "--target", "native", *options)
+    result = tempra(cases, "test", "cases", *options)
     assert result.stdout.splitlines()[-1] == f"{COUNT} passed, 0 failed, 0 skipped"
