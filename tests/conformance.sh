@@ -44,7 +44,8 @@ full() {
     local target targets
     IFS=';' read -ra targets <<<"${TEMPRA_TEST_TARGETS:-native;c;aarch64}"
     for target in "${targets[@]}"; do
-        check "backend cases and shapes on $target" "${backend[@]}" "$shapes" --target "$target"
+        check "backend cases on $target" "${backend[@]}" --target "$target"
+        check "shapes on $target" "$shapes" --target "$target"
     done
     # No emulator has AVX-512, so it shares a run and may be skipped.
     check "a sample on x86-64" "${backend[@]}" "$shapes" --sample 20 --target "x86-64-v3;x86-64-v4"
