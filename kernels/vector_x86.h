@@ -31,18 +31,19 @@ INLINE vfloat vsqrt(vfloat x) {
     return x;
 }
 
+/* AVX2's form cannot name the upper registers, which -march=native may have made available. */
 INLINE vfloat vround(vfloat x) {
-    __asm__(ROUND_INSTRUCTION " $8, %0, %0" : "+v"(x));
+    __asm__(ROUND_INSTRUCTION " $8, %0, %0" : "+x"(x));
     return x;
 }
 
 INLINE vfloat vfloor(vfloat x) {
-    __asm__(ROUND_INSTRUCTION " $9, %0, %0" : "+v"(x));
+    __asm__(ROUND_INSTRUCTION " $9, %0, %0" : "+x"(x));
     return x;
 }
 
 INLINE vfloat vceil(vfloat x) {
-    __asm__(ROUND_INSTRUCTION " $10, %0, %0" : "+v"(x));
+    __asm__(ROUND_INSTRUCTION " $10, %0, %0" : "+x"(x));
     return x;
 }
 

@@ -39,7 +39,9 @@ def main() -> None:
         print(textwrap.fill(cells, 100, initial_indent="    ", subsequent_indent="    "))
         print("};")
     print("// clang-format on\n\nTensor case_table(bool upper) {")
-    print("    const int64_t rows = (int64_t)(upper ? COUNT_OF(to_upper) : COUNT_OF(to_lower)) / 4;")
+    print(
+        "    const int64_t rows = (int64_t)(upper ? COUNT_OF(to_upper) : COUNT_OF(to_lower)) / 4;"
+    )
     print("    return (Tensor){TYPE_I32, 2, {rows, 4}, (void *)(upper ? to_upper : to_lower)};\n}")
 
 

@@ -18,7 +18,7 @@ const Flag model_flags[] = {
      NULL},
     {"--threads", "N", "split the work among N OpenMP threads (default 1)", false, NULL},
     {"--precision", "f32", "the precision of arithmetic", false, NULL},
-    {"-O0", NULL, "turn off fusion, Winograd and sparsity", false, NULL},
+    {"-O0", NULL, "turn off fusion and Winograd", false, NULL},
     {"--variant", "NAME", "force a form of kernel, to test it: direct, winograd or threaded", false,
      NULL},
     {"--verify", NULL, "check the compiler's own work after every pass", false, NULL},

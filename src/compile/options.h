@@ -15,7 +15,7 @@ typedef struct {
     Bindings bindings;
     WeightsForm weights;
     int threads;      // At least 1.
-    bool unoptimised; // -O0: no fusion, Winograd or sparsity.
+    bool unoptimised; // -O0: no fusion or Winograd.
     bool verify;      // Run the verifier after every pass, as test builds always do.
     bool host;        // Also emit tempra_host_model(), of kernels/host.h.
     bool profile;     // With `host`: time every kernel.

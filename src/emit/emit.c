@@ -18,6 +18,7 @@ static const struct {
     [VECTORS_NEON] = {NULL, "__aarch64__", "1"},
 };
 
+// gcc's -Og, which no macro reveals, unrolls kernels without specialising them and takes minutes.
 // Multiply-adds are fused only where kernels ask, so that a run rounds as folding does. The
 // warnings are about kernels that literal arguments have specialised: comparisons that became
 // constant, and code that became unreachable.
@@ -27,6 +28,9 @@ static const char settings[] = "#if defined(__clang__)\n"
                                "#pragma clang diagnostic ignored \"-Wtautological-compare\"\n"
                                "#pragma clang diagnostic ignored \"-Wunused-function\"\n"
                                "#elif defined(__GNUC__)\n"
+                               "#if defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)\n"
+                               "#pragma GCC optimize(\"O2\")\n"
+                               "#endif\n"
                                "#pragma GCC optimize(\"fp-contract=off\")\n"
                                "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
                                "#pragma GCC diagnostic ignored \"-Wmaybe-uninitialized\"\n"
