@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 typedef struct {
@@ -22,7 +23,7 @@ typedef struct {
 
 static bool ends_with(const char *text, const char *ending) {
     const size_t length = strlen(text);
-    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
+    return length >= strlen(ending) && strcasecmp(text + length - strlen(ending), ending) == 0;
 }
 
 static bool has_mode(const char *path, mode_t kind) {

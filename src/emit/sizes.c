@@ -10,10 +10,16 @@ SizeScope size_scope(Arena *arena, const Module *module, const char *const *fiel
 }
 
 int free_dim_index(const Module *module, const Atom *atom) {
-    int index = 0;
-    while (size_as_atom(module->free_dims.items[index]) != atom)
-        index++;
-    return index;
+    // Free dimensions are listed as they were made, so their ids rise.
+    size_t first = 0;
+    for (size_t end = module->free_dims.count; first + 1 < end;) {
+        const size_t middle = (first + end) / 2;
+        if (size_as_atom(module->free_dims.items[middle])->id <= atom->id)
+            first = middle;
+        else
+            end = middle;
+    }
+    return (int)first;
 }
 
 const char *c_atom(SizeScope *scope, const Atom *atom) {
