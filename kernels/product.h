@@ -4,6 +4,7 @@
 #ifndef TEMPRA_KERNELS_PRODUCT_H
 #define TEMPRA_KERNELS_PRODUCT_H
 
+#include "forms.h"
 #include "geometry.h"
 
 /* With WEIGHTS_PAIRS, each float of x is really two int16, each weight is two int8, and the sums
@@ -185,9 +186,9 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
         real[i] = vsplat(0);
         whole[i] = vsplat_integer(0);
     }
-    if (p->convolves) {
+    if ((PRODUCT_FORMS & FORM_TAPS) && p->convolves) {
         multiply_taps(p, sums, row, &cursor, rows, vectors, width);
-    } else {
+    } else if (PRODUCT_FORMS & FORM_MATRIX) {
         const float *first = p->x + row * p->row_step, *inputs[8];
         OPAQUE(first);
         UNROLL
@@ -226,9 +227,9 @@ INLINE void product_panel(const Product *p, Finish *finish, const void *context,
         ptrdiff_t row = run * rows_in_run(p) + (tile - run * tiles_in_run(p)) * p->tile_rows;
         if (!p->last_rows || row + p->tile_rows <= run_end) {
             product_tile(p, finish, context, row, p->tile_rows, column, vectors, width, &ahead);
-        } else if (p->last_rows > 0) {
+        } else if ((PRODUCT_FORMS & FORM_LAST_ROWS) && p->last_rows > 0) {
             product_tile(p, finish, context, row, p->last_rows, column, vectors, width, &ahead);
-        } else {
+        } else if (PRODUCT_FORMS & FORM_FREE_ROWS) {
             for (; p->tile_rows > 2 && row + 2 <= run_end; row += 2)
                 product_tile(p, finish, context, row, 2, column, vectors, width, &ahead);
             if (row < run_end)
@@ -250,10 +251,12 @@ INLINE void product(const Product *p, Finish *finish, const void *context) {
          tile += p->block_tiles) {
         const ptrdiff_t end = smaller(tile + p->block_tiles, last_tile);
         ptrdiff_t column = part_start(p->columns, panel, column_part, column_parts);
-        ROLLED
-        for (; column + panel <= last_column; column += panel)
-            product_panel(p, finish, context, tile, end, column, p->tile_vectors, panel);
-        if (p->last_vectors && column < last_column)
+        if (PRODUCT_FORMS & FORM_WHOLE_PANELS) {
+            ROLLED
+            for (; column + panel <= last_column; column += panel)
+                product_panel(p, finish, context, tile, end, column, p->tile_vectors, panel);
+        }
+        if ((PRODUCT_FORMS & FORM_LAST_PANEL) && p->last_vectors && column < last_column)
             product_panel(p, finish, context, tile, end, column, p->last_vectors,
                           p->columns % panel);
     }

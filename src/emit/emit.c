@@ -74,6 +74,8 @@ static void write_preamble(const Program *program, OutputFile *file) {
 static void write_kernels(const Program *program, OutputFile *file, const KernelSet *kernels,
                           const char *run) {
     const char *instructions = instruction_sets[program->options->target.vectors].instructions;
+    if (kernels->forms)
+        put(file, arena_printf(program->arena, "#define PRODUCT_FORMS %d\n\n", kernels->forms));
     if (kernels->zeros)
         put(file, arena_printf(program->arena, "static const float zeros[%" PRId64 "] = {0};\n\n",
                                kernels->zeros));

@@ -98,6 +98,7 @@ const KernelSignature *define_kernel(KernelSet *set, const Kernel *kernel) {
         for (size_t i = 0; i < function.sizes.atoms.count; i++)
             PUSH(set->arena, &signature->atoms, function.sizes.atoms.items[i]);
         table_put(&set->by_text, text, signature);
+        set->forms |= function.forms;
         set->zeros = max_int(set->zeros, function.zeros);
         Writer title = {.text = {.arena = scratch}};
         comment(&title, arena_printf(scratch, "%s %s", kernel_kind(scratch, kernel),

@@ -13,6 +13,7 @@ typedef struct {
     Writer helpers; // Definitions that go before it.
     Writer code;    // Its statements.
     int parts;      // Above 1, it does the share of the work that its argument `part` names.
+    int forms;      // Those of kernels/forms.h that it uses.
     int64_t zeros;  // How many floats of the array `zeros` it reads.
 } KernelFunction;
 
@@ -31,6 +32,7 @@ typedef struct {
     const CompileOptions *options;
     Text text;
     Table by_text;
+    int forms;
     int64_t zeros;
 } KernelSet;
 

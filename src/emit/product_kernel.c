@@ -1,6 +1,7 @@
 // The arguments of kernels/product.h and kernels/winograd.h: how a product is tiled and blocked.
 #include "emit/anchor.h"
 
+#include "kernels/forms.h"
 #include "opt/winograd.h"
 
 #include <inttypes.h>
@@ -39,6 +40,7 @@ static void write_convolution(Anchored *a, Size depth) {
         depth = size_mul(depth, across.taps);
     line(a->code, ".depth = %s, .convolves = 1,%s", c_size(a->sizes, depth),
          bordered ? " .zeros = zeros," : "");
+    a->function->forms = FORM_TAPS;
     a->function->zeros = bordered ? depth.constant : 0;
     write_geometry(a, merged);
     a->row_floats = reach;
@@ -63,6 +65,12 @@ static void write_tiles(const Anchored *a, int height, int vectors, Size columns
     const int last_vectors =
         size_is_fixed(columns) ? (int)ceil_div(columns.constant % ((int64_t)vectors * lanes), lanes)
                                : vectors;
+    a->function->forms |=
+        (size_highest(columns) >= (int64_t)vectors * lanes ? FORM_WHOLE_PANELS : 0) |
+        (last_vectors ? FORM_LAST_PANEL : 0) |
+        (last_rows > 0 ? FORM_LAST_ROWS
+         : last_rows   ? FORM_FREE_ROWS
+                       : 0);
     line(a->code, ".tile_rows = %d, .tile_vectors = %d, .last_rows = %d, .last_vectors = %d,",
          height, vectors, last_rows, last_vectors);
 }
@@ -137,6 +145,7 @@ void write_product(Anchored *a) {
     else
         line(a->code, ".x = %s, .w = %s,", batch_pointer(a, 0), batch_pointer(a, 1));
     line(a->code, ".rows = %s, .columns = %s,", c_size(a->sizes, rows), c_size(a->sizes, columns));
+    a->function->forms = FORM_MATRIX;
     a->run = rows;
     a->row_floats = typical_size(depth);
     if (anchor->primitive == PRIM_MATMUL || is_pointwise(a, &row_step))
@@ -160,6 +169,7 @@ void write_winograd(Anchored *a) {
     const Size patch = fixed(tiling.patch);
     a->run = size_mul(dim_of(conv, 0), size_mul(size_ceil_div(dim_of(conv, 1), patch),
                                                 size_ceil_div(dim_of(conv, 2), patch)));
+    a->function->forms = FORM_MATRIX;
     a->function->zeros = sizes.channels;
     write_epilogue(a);
     line(a->code, "const Winograd p = {");
