@@ -118,7 +118,8 @@ void loop_begin(Builder *b, Loop *loop) {
                            .type = initial[k]->type,
                            .shape = {rank_of(initial[k]), dims}});
     }
-    loop->carried = loop->body->parameters.items;
+    // Never NULL, so that callers may step through it.
+    loop->carried = loop->carried_count ? loop->body->parameters.items : initial;
     loop->node = (Node){.primitive = PRIM_LOOP,
                         .as = {.conditional = loop->conditional, .reversed = loop->reversed},
                         .inputs = initial,

@@ -266,7 +266,7 @@ static const Value *next_parts(const Assumptions *a, const Trip *trip) {
         share_form(a->op, &item, a->initial[k]);
         push_parts(a->op, &next, item);
     }
-    return next.items;
+    return next.count ? next.items : NEW(a->op->arena, Value);
 }
 
 const Item *repeat(Op *op, const Repetition *given) {
