@@ -26,7 +26,7 @@ tidy() {
 tidy_sources() {
     files '*.c' ':!runtime/' ':!examples/' ':!python/' |
         tidy -std=c11 -Iinclude -Isrc -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE \
-            -D_FILE_OFFSET_BITS=64 -DTEMPRA_HAVE_{JANSSON,JPEG,PNG,LIBARCHIVE,ZLIB,MPI} \
+            -D_FILE_OFFSET_BITS=64 -DTEMPRA_HAVE_{JANSSON,JPEG,PNG,WEBP,LIBARCHIVE,ZLIB,MPI} \
             -isystem "$(mpicc --showme:incdirs | cut -d' ' -f1)"
 }
 

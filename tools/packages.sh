@@ -31,6 +31,7 @@ need_libraries() {
     need libjansson-dev links cc -include jansson.h
     need libjpeg-dev links cc -include stdio.h -include jpeglib.h
     need libpng-dev links cc -include png.h
+    need libwebp-dev links cc -include webp/demux.h
     need libarchive-dev links cc -include archive.h
     need zlib1g-dev links cc -include zlib.h
 }
@@ -44,6 +45,7 @@ look_for() {
         want libjansson-dev links ${CC:-cc} -include jansson.h
         want libjpeg-dev links ${CC:-cc} -include stdio.h -include jpeglib.h
         want libpng-dev links ${CC:-cc} -include png.h
+        want libwebp-dev links ${CC:-cc} -include webp/demux.h
         want libarchive-dev links ${CC:-cc} -include archive.h
         want zlib1g-dev links ${CC:-cc} -include zlib.h
         ;;

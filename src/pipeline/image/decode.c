@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { USUAL_PIXEL_LIMIT = 100000000, ORIENTATION_TAG = 0x112, TIFF_ENTRY_BYTES = 12 };
+enum { USUAL_PIXEL_LIMIT = 100000000 };
 
 typedef struct {
     int channels;
@@ -20,26 +20,6 @@ static void create(Instance *instance) {
         setting_flag(settings, "orient", true),
         setting_integer(settings, "max_pixels", USUAL_PIXEL_LIMIT, 1, INT32_MAX)};
     instance->self = arena_copy(settings->arena, &decoder, sizeof decoder);
-}
-
-// Zero past the end.
-static size_t tiff_number(Bytes tiff, size_t offset, size_t bytes) {
-    size_t number = 0;
-    for (size_t i = 0; i < bytes && offset < tiff.length && bytes <= tiff.length - offset; i++)
-        number = number << 8 | tiff.data[offset + (tiff.data[0] == 'M' ? i : bytes - 1 - i)];
-    return number;
-}
-
-int exif_orientation(Bytes tiff) {
-    const size_t directory = tiff_number(tiff, 4, 4), count = tiff_number(tiff, directory, 2);
-    for (size_t i = 0, entry = directory + 2; i < count; i++, entry += TIFF_ENTRY_BYTES) {
-        if (tiff_number(tiff, entry, 2) != ORIENTATION_TAG)
-            continue;
-        const size_t value =
-            tiff_number(tiff, entry + 8, tiff_number(tiff, entry + 2, 2) == 4 ? 4 : 2);
-        return value >= 1 && value <= 8 ? (int)value : 1;
-    }
-    return 1;
 }
 
 void decoding_check_size(const Decoding *decoding, int64_t height, int64_t width) {
@@ -62,8 +42,6 @@ Box decoding_begin(Decoding *decoding, int64_t height, int64_t width, int channe
     decoding->height = height;
     decoding->width = width;
     decoding->channels = channels;
-    if (!((const Decoder *)sample->instance->self)->turns)
-        decoding->orientation = 1;
     decoding->pixels =
         datum_shape(sample->arena, is_final(decoding) ? sample_output(sample, 0) : sample->scratch,
                     TYPE_U8, 3, (int64_t[]){height, width, channels});
@@ -109,7 +87,6 @@ static void turn_and_convert(const Decoding *stored, int channels) {
 static const char *other_format(Bytes file) {
     return !file.length                                              ? "the file is empty"
            : bytes_have(file, 0, "GIF8")                             ? "this is a GIF"
-           : bytes_have(file, 8, "WEBP")                             ? "this is WebP"
            : bytes_have(file, 0, "BM")                               ? "this is a BMP"
            : bytes_have(file, 4, "ftyp")                             ? "this is HEIC or AVIF"
            : bytes_have(file, 0, "II*") || bytes_have(file, 0, "MM") ? "this is TIFF"
@@ -123,8 +100,10 @@ static void decode(void *data) {
         decode_jpeg(decoding);
     else if (bytes_have(decoding->file, 0, "\x89PNG"))
         decode_png(decoding);
+    else if (bytes_have(decoding->file, 0, "RIFF") && bytes_have(decoding->file, 8, "WEBP"))
+        decode_webp(decoding);
     else
-        REFUSE_SAMPLE(decoding->sample, "%s; only JPEG and PNG can be decoded",
+        REFUSE_SAMPLE(decoding->sample, "%s; only JPEG, PNG and WebP can be decoded",
                       other_format(decoding->file));
 }
 
@@ -133,14 +112,17 @@ static void run(Sample *sample) {
     if (input->type != TYPE_U8 || input->rank != 1)
         REFUSE_SAMPLE(sample, "its input is %s, not the bytes of a file",
                       tensor_describe(sample->arena, input));
-    Decoding decoding = {
-        .sample = sample, .file = {input->data, (size_t)input->dims[0]}, .orientation = 1};
+    const Decoder *decoder = sample->instance->self;
+    Decoding decoding = {.sample = sample,
+                         .file = {input->data, (size_t)input->dims[0]},
+                         .turns = decoder->turns,
+                         .orientation = 1};
     Errors *errors = arena_errors(sample->arena);
     if (!attempt(errors, decode, &decoding)) {
         sample->is_corrupt = errors->kind != ERROR_SYSTEM;
         fail_again(errors);
     }
-    const int channels = ((const Decoder *)sample->instance->self)->channels;
+    const int channels = decoder->channels;
     if (!is_final(&decoding))
         turn_and_convert(&decoding, channels);
     sample_output(sample, 0)->layout = LAYOUT_HWC;

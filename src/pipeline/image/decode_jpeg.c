@@ -3,6 +3,8 @@
 
 #ifdef TEMPRA_HAVE_JPEG
 
+#include "base/text.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -11,7 +13,7 @@
 #include <jerror.h>
 
 // Chroma is smoothed with its neighbours, so this many pixels around a region are decoded with it.
-enum { MARGIN = 4, MOST_SCANS = 500, EXIF_HEADER_BYTES = 6, MOST_SPARE_BYTES = 8 };
+enum { MARGIN = 4, MOST_SCANS = 500, MOST_SPARE_BYTES = 8 };
 
 typedef struct {
     struct jpeg_decompress_struct info;
@@ -101,6 +103,23 @@ static void read_rows(Jpeg *jpeg, const Decoding *decoding, Box box) {
         jpeg_read_scanlines(info, &line, 1);
 }
 
+// EXIF may go on through several segments. Of XMP's the last counts, as in Pillow.
+static int find_orientation(Arena *arena, const struct jpeg_decompress_struct *info) {
+    static const char xmp_prefix[] = "http://ns.adobe.com/xap/1.0/";
+    Text exif = {.arena = arena};
+    Bytes xmp = {0};
+    for (jpeg_saved_marker_ptr marker = info->marker_list; marker; marker = marker->next) {
+        const size_t length = marker->data_length;
+        if (length >= EXIF_PREFIX_BYTES && !memcmp(marker->data, EXIF_PREFIX, EXIF_PREFIX_BYTES))
+            text_append(&exif, (const char *)marker->data + EXIF_PREFIX_BYTES,
+                        length - EXIF_PREFIX_BYTES);
+        else if (length >= sizeof xmp_prefix &&
+                 !memcmp(marker->data, xmp_prefix, sizeof xmp_prefix))
+            xmp = (Bytes){marker->data, length};
+    }
+    return orientation_in((Bytes){(const unsigned char *)exif.data, exif.length}, xmp);
+}
+
 void decode_jpeg(Decoding *decoding) {
     Arena *arena = arena_child(decoding->sample->arena);
     Jpeg *jpeg = NEW(arena, Jpeg);
@@ -116,12 +135,8 @@ void decode_jpeg(Decoding *decoding) {
     jpeg_mem_src(info, decoding->file.data, decoding->file.length);
     jpeg_save_markers(info, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(info, TRUE);
-    for (jpeg_saved_marker_ptr marker = info->marker_list; marker && decoding->orientation == 1;
-         marker = marker->next)
-        if (marker->data_length > EXIF_HEADER_BYTES &&
-            !memcmp(marker->data, "Exif\0", EXIF_HEADER_BYTES))
-            decoding->orientation = exif_orientation(
-                (Bytes){marker->data + EXIF_HEADER_BYTES, marker->data_length - EXIF_HEADER_BYTES});
+    if (decoding->turns)
+        decoding->orientation = find_orientation(arena, info);
     if (info->num_components == 2 || info->num_components > 4)
         REFUSE_SAMPLE(decoding->sample, "the JPEG has %d components", info->num_components);
     const Box box = decoding_begin(decoding, info->image_height, info->image_width,

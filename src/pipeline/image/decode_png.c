@@ -37,19 +37,6 @@ static void release(void *resource) {
     png_destroy_read_struct(&state->png, &state->info, NULL);
 }
 
-// The chunk may follow the pixels, but decides where they go.
-static int find_orientation(Bytes file) {
-    for (size_t at = 8; at + 12 <= file.length;) {
-        const size_t length = png_get_uint_32(file.data + at);
-        if (length > file.length - at - 12)
-            break;
-        if (memcmp(file.data + at + 4, "eXIf", 4) == 0)
-            return exif_orientation((Bytes){file.data + at + 8, length});
-        at += length + 12;
-    }
-    return 1;
-}
-
 void decode_png(Decoding *decoding) {
     Arena *arena = arena_child(decoding->sample->arena);
     Png *state = NEW(arena, Png);
@@ -64,7 +51,7 @@ void decode_png(Decoding *decoding) {
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     // Transparency and orientation are in chunks whose damage libpng would otherwise pass over.
     png_set_crc_action(png, PNG_CRC_ERROR_QUIT, PNG_CRC_ERROR_QUIT);
-    // Text and colour profiles are not used, and could unpack to any size.
+    // libpng is to skip text and colour profiles, which could unpack to any size.
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
     const int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
@@ -73,7 +60,8 @@ void decode_png(Decoding *decoding) {
     png_set_strip_16(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    decoding->orientation = find_orientation(decoding->file);
+    if (decoding->turns)
+        decoding->orientation = png_orientation(arena, decoding->file);
     decoding_begin(decoding, height, width, png_get_channels(png, info));
     for (int pass = 0; pass < passes; pass++)
         for (int64_t y = 0; y < height; y++)

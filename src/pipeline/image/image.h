@@ -33,6 +33,7 @@ void resample_with_alpha(const Sample *sample, const Image *from, Box box, const
 typedef struct {
     Sample *sample;
     Bytes file;
+    bool turns;      // Otherwise the orientation is to stay 1.
     int orientation; // EXIF's, from 1 to 8.
     // Of the pixels as they are stored: grey, grey and alpha, RGB or RGBA, in bytes.
     int64_t height, width;
@@ -43,12 +44,24 @@ typedef struct {
 // Checks the size against the limit, and makes room. Returns the part that will be read.
 Box decoding_begin(Decoding *decoding, int64_t height, int64_t width, int channels);
 void decoding_check_size(const Decoding *decoding, int64_t height, int64_t width);
-// From the TIFF structure of an EXIF block.
-int exif_orientation(Bytes tiff);
 
-// decode_jpeg.c and decode_png.c
+// decode_jpeg.c, decode_png.c and decode_webp.c
 
 void decode_jpeg(Decoding *decoding);
 void decode_png(Decoding *decoding);
+void decode_webp(Decoding *decoding);
+
+// orientation.c
+
+#define EXIF_PREFIX "Exif\0"
+enum { EXIF_PREFIX_BYTES = sizeof EXIF_PREFIX };
+
+// From 1 to 8. Either block may be empty.
+int orientation_in(Bytes exif, Bytes xmp);
+
+// png_orientation.c
+
+// The file need not be sound.
+int png_orientation(Arena *arena, Bytes file);
 
 #endif

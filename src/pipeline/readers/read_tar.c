@@ -160,10 +160,12 @@ static const char *origin(const Instance *instance, Arena *arena, int64_t index)
                         printable(arena, group->key));
 }
 
-// "data" stands for a sample's image, and "label" for its class. Returns how many members fit.
+// "data" stands for a sample's image, and "label" for its class. Returns how many members fit. A
+// WebP is the image only where there is no other, as it is often a small copy of that.
 static int find_member(const Instance *instance, int64_t index, size_t output,
                        const Member **found) {
     const TarReader *reader = instance->self;
+    const Member *webp = NULL;
     int count = 0;
     for (size_t i = reader->groups.items[index].first_member; i < members_end(reader, index); i++) {
         const Member *member = &reader->members.items[i];
@@ -172,9 +174,14 @@ static int find_member(const Instance *instance, int64_t index, size_t output,
             (output == LABEL && word_index("cls", field) >= 0)) {
             *found = member;
             count++;
+        } else if (output == DATA && !strcmp(field, "webp")) {
+            webp = member;
         }
     }
-    return count;
+    if (count || !webp)
+        return count;
+    *found = webp;
+    return 1;
 }
 
 static void prepare(Instance *instance) {
@@ -196,7 +203,7 @@ static void prepare(Instance *instance) {
                 instance,
                 "its \"%s\" is used, but no sample has the field %s. A field is all after a "
                 "name's first dot, and these are: %s; name one of them, or " FOR_PLAIN_IMAGES,
-                port->name, output == DATA ? "jpg, jpeg or png" : "cls",
+                port->name, output == DATA ? "jpg, jpeg, png or webp" : "cls",
                 all_fields(instance, arena));
     }
 }

@@ -47,6 +47,15 @@ FILES = {
     "png-grey-alpha": encoded(RGBA.convert("LA"), "PNG"),
     "png-palette": encoded(RGB.convert("P"), "PNG"),
     "png-1-bit": encoded(RGB.convert("1"), "PNG"),
+    "webp": encoded(RGB, "WEBP"),
+    "webp-alpha": encoded(RGBA, "WEBP"),
+    "webp-lossless": encoded(RGB, "WEBP", lossless=True),
+    "webp-lossless-alpha": encoded(RGBA, "WEBP", lossless=True, exact=True),
+    "webp-animated": encoded(RGB, "WEBP", save_all=True, append_images=[RGB.rotate(9)]),
+    # The encoder crops the first frame to its visible part.
+    "webp-animated-inset": encoded(
+        ImageOps.expand(RGBA, 6), "WEBP", save_all=True, append_images=[ImageOps.expand(RGB, 6)]
+    ),
 }
 
 
@@ -66,7 +75,7 @@ def test_sixteen_bits_are_scaled_and_not_clipped():
     assert_within(0, actual[..., 0], levels >> 8)
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_is_applied(kind, orientation):
     exif = Image.Exif()
@@ -77,6 +86,94 @@ def test_exif_orientation_is_applied(kind, orientation):
         through([file], ("decode_image", {}))[0],
         ImageOps.exif_transpose(Image.open(io.BytesIO(file))),
     )
+
+
+def tiff(value, kind="H", order="<", tag=0x112):
+    """An EXIF block of one entry. A fraction's two numbers follow the directory."""
+    types = {"b": 6, "B": 1, "H": 3, "I": 4, "h": 8, "II": 5}
+    held = struct.pack(order + "I", 26) if kind == "II" else struct.pack(order + kind, value)
+    head = b"II*\0" if order == "<" else b"MM\0*"
+    entry = struct.pack(order + "IHHHI", 8, 1, tag, types[kind], 1) + held.ljust(8, b"\0")
+    return head + entry + struct.pack(order + "II", 2 * value, 2)
+
+
+def xmp(value):
+    return b'<rdf:Description tiff:Orientation="%d"/>' % value
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def assert_turned_as_by_pillow(file, orientation):
+    image = Image.open(io.BytesIO(file))
+    expected = ImageOps.exif_transpose(image).convert("RGB")
+    assert (image.getexif().get(0x112) in range(2, 9)) == (orientation != 1)
+    assert orientation in (1, image.getexif().get(0x112))
+    assert_within(1, through([file], ("decode_image", {}))[0], expected)
+    assert_within(1, through([file], ("decode_image", {"orient": False}))[0], image.convert("RGB"))
+
+
+METADATA = {
+    **{f"xmp-{value}": (b"", xmp(value), value) for value in range(1, 9)},
+    "xmp-element": (b"", b"<tiff:Orientation>6</tiff:Orientation>", 6),
+    "xmp-nonsense": (b"", xmp(9), 1),
+    "xmp-second-mention": (b"", b"tiff:Orientation>x " + xmp(5) + xmp(3), 5),
+    "exif-over-xmp": (tiff(3), xmp(6), 3),
+    "upright-exif-over-xmp": (tiff(1), xmp(6), 1),
+    "nonsense-exif-over-xmp": (tiff(0), xmp(6), 1),
+    "exif-without-the-tag": (tiff(3, tag=0x128), xmp(6), 6),
+    **{f"type-{kind}": (tiff(8, kind, ">"), b"", 8) for kind in ["b", "H", "h", "I", "II"]},
+    "type-bytes": (tiff(8, "B"), b"", 1),
+    "prefixed": (b"Exif\0\0" + tiff(7), b"", 7),
+}
+
+
+@pytest.mark.parametrize("name", METADATA)
+def test_exif_and_xmp_are_weighed_as_by_pillow(name):
+    exif, packet, orientation = METADATA[name]
+    prefixed = b"Exif\0\0" + exif if exif else b""
+    added = chunk(b"eXIf", exif) if exif else b""
+    added += chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + packet)
+    for file in (
+        encoded(RGB, "JPEG", exif=prefixed, xmp=packet),
+        encoded(RGB, "WEBP", exif=prefixed, xmp=packet),
+        FILES["png"][:33] + added + FILES["png"][33:],
+    ):
+        assert_turned_as_by_pillow(file, orientation)
+
+
+PROFILE = b"\nexif\n      40\n" + (b"Exif\0\0" + tiff(6)).hex("\n", -36).encode() + b"\n"
+CHUNKS = {
+    "eXIf": (chunk(b"eXIf", tiff(6)), 6),
+    "two-eXIf": (chunk(b"eXIf", tiff(3)) + chunk(b"eXIf", tiff(6)), 6),
+    "exif-as-text": (chunk(b"tEXt", b"exif\0" + tiff(6)), 6),
+    "profile": (chunk(b"tEXt", b"Raw profile type exif\0" + PROFILE), 6),
+    "profile-zTXt": (chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(PROFILE)), 6),
+    "profile-iTXt": (chunk(b"iTXt", b"Raw profile type exif\0\0\0en\0name\0" + PROFILE), 6),
+    "eXIf-over-profile": (
+        chunk(b"eXIf", tiff(3)) + chunk(b"tEXt", b"Raw profile type exif\0" + PROFILE),
+        3,
+    ),
+    "xmp-tEXt": (chunk(b"tEXt", b"XML:com.adobe.xmp\0" + xmp(5)), 5),
+    "xmp-zTXt": (
+        chunk(b"zTXt", b"XML:com.adobe.xmp\0\0" + zlib.compress(b" " * 9000 + xmp(5))),
+        5,
+    ),
+    "xmp-packed-iTXt": (chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(xmp(5))), 5),
+    "xmp-badly-packed": (chunk(b"zTXt", b"XML:com.adobe.xmp\0\0" + xmp(5)), 1),
+    "other-text": (chunk(b"tEXt", b"Comment\0" + xmp(5)), 1),
+}
+
+
+@pytest.mark.parametrize("name", CHUNKS)
+def test_a_png_is_turned_by_chunks_before_or_after_its_pixels(name):
+    (added, orientation), file = CHUNKS[name], FILES["png"]
+    assert_turned_as_by_pillow(file[:33] + added + file[33:], orientation)
+    assert_turned_as_by_pillow(file[:-12] + added + file[-12:], orientation)
+    assert_turned_as_by_pillow(file + added, 1)
+    frames = encoded(RGB, "PNG", save_all=True, append_images=[RGB.rotate(9)])
+    assert_turned_as_by_pillow(frames[:-12] + added + frames[-12:], 1)
 
 
 @pytest.mark.parametrize("name", ["bilinear", "bicubic", "lanczos", "box", "nearest"])
@@ -172,7 +269,9 @@ def test_a_third_of_a_turn_of_hue_rotates_the_channels():
     )
 
 
-@pytest.mark.parametrize("name", ["jpeg", "jpeg-progressive", "png"])
+@pytest.mark.parametrize(
+    "name", ["jpeg", "jpeg-progressive", "png", "webp", "webp-lossless", "webp-animated"]
+)
 def test_a_truncated_file_is_corrupt(name):
     for part in (0, 0.1, 0.6, 0.9):
         with pytest.raises(tempra.InputError, match="sample 0: operator '1'"):
@@ -200,16 +299,38 @@ def test_a_png_with_any_wrong_checksum_is_corrupt():
     exif = Image.Exif()
     exif[0x112] = 3
     file = encoded(RGB.convert("P"), "PNG", exif=exif, transparency=5)
-    for chunk in (b"eXIf", b"tRNS", b"PLTE", b"IDAT"):
-        at = file.index(chunk) + 9
+    for kind in (b"eXIf", b"tRNS", b"PLTE", b"IDAT"):
+        at = file.index(kind) + 9
         with pytest.raises(tempra.InputError, match="PNG cannot be decoded"):
             through([file[:at] + bytes([file[at] ^ 4]) + file[at + 1 :]], ("decode_image", {}))
     start = file.index(b"IDAT")
     end = start + 4 + struct.unpack(">I", file[start - 4 : start])[0]
-    chunk = file[start : end - 1] + bytes([file[end - 1] ^ 4])
-    resealed = file[:start] + chunk + struct.pack(">I", zlib.crc32(chunk)) + file[end + 4 :]
+    pixels = file[start : end - 1] + bytes([file[end - 1] ^ 4])
+    resealed = file[:start] + pixels + struct.pack(">I", zlib.crc32(pixels)) + file[end + 4 :]
     with pytest.raises(tempra.InputError, match="PNG cannot be decoded"):
         through([resealed], ("decode_image", {}))
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith("webp")])
+def test_a_damaged_webp_is_refused_or_decoded_as_by_pillow(name):
+    random, refused = np.random.default_rng(0), 0
+    for at in [*range(12, 50), *random.integers(50, len(FILES[name]), 12)]:
+        file = bytearray(FILES[name])
+        file[at] ^= 4
+        try:
+            image = Image.open(io.BytesIO(file), formats=["WEBP"])
+            if max(image.size) > 2000:
+                continue
+            expected = image.convert("RGBA")
+        except (OSError, EOFError, Image.DecompressionBombError):
+            refused += 1
+            with pytest.raises((tempra.InputError, tempra.UnsupportedError)):
+                through([bytes(file)], ("decode_image", {}))
+        else:
+            assert_within(
+                0, through([bytes(file)], ("decode_image", {"mode": "rgba"}))[0], expected
+            )
+    assert refused
 
 
 def test_a_huge_image_is_refused_from_its_header():
@@ -217,6 +338,8 @@ def test_a_huge_image_is_refused_from_its_header():
     png = FILES["png"][:12] + header + struct.pack(">I", zlib.crc32(header)) + FILES["png"][33:]
     at = FILES["jpeg"].index(b"\xff\xc0") + 5
     jpeg = FILES["jpeg"][:at] + struct.pack(">HH", 60000, 60000) + FILES["jpeg"][at + 4 :]
-    for file in (png, jpeg):
+    canvas = FILES["webp-animated"]
+    webp = canvas[:24] + 2 * (60000 - 1).to_bytes(3, "little") + canvas[30:]
+    for file in (png, jpeg, webp):
         with pytest.raises(tempra.UnsupportedError, match="60000 x 60000 pixels, past the limit"):
             through([file], ("decode_image", {}))
