@@ -19,6 +19,8 @@ static const Flag job_flags[] = {
     {"--batch-size", "N", "instead of the spec's", true, NULL},
     {"--mean", "A,B,C", "for bare images: subtract this, after dividing by 255", true, NULL},
     {"--std", "A,B,C", "for bare images: then divide by this", true, NULL},
+    {"--on-corrupt", "stop|skip", "what to do with a damaged sample (default: the spec's, or stop)",
+     true, NULL},
     {"--workers", "N", "threads of the pipeline (default: one for each core, up to 16)", true,
      NULL},
     {"--prefetch", "N", "batches that are made ahead (default 2)", true, NULL},
@@ -34,6 +36,8 @@ static const Flag job_flags[] = {
 static const Flag score_flags[] = {
     {"--top-k", "K", "write the K best classes of each sample, with their scores", true, NULL},
     {"--labels", "FILE", "the names of the classes, one on each line", true, NULL},
+    {"--key", "COLUMN", "for a bare .csv: the column that names each row in the result", true,
+     NULL},
     {0}};
 
 static const Flag train_flags[] = {

@@ -307,6 +307,10 @@ const Tensor *assembly_check(const Assembly *assembly, Arena *arena) {
     const Row *first = NULL;
     for (const Row *row = assembly->rows; row < assembly->rows + assembly->count; row++) {
         const Failure *failure = &row->failure;
+        const char *how_to_skip = pipeline->options.how_to_skip;
+        if (failure->kind && failure->is_corrupt && !pipeline->skips && how_to_skip)
+            fail(arena_errors(arena), failure->kind, "%s. %s leaves out such samples",
+                 message_of(failure), how_to_skip);
         if (failure->kind && !(failure->is_corrupt && pipeline->skips))
             fail(arena_errors(arena), failure->kind, "%s", message_of(failure));
         if (!failure->kind)

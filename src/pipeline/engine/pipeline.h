@@ -11,6 +11,8 @@
 
 enum { MAX_BATCH_SIZE = 1 << 20, MAX_WORKERS = 256, MAX_PREFETCH = 256 };
 
+#define CORRUPT_CHOICES "stop skip"
+
 typedef struct {
     int threads, prefetch;  // 0 for the defaults.
     int shard, shard_count; // Likewise.
@@ -23,6 +25,8 @@ typedef struct {
     // model sees the same ones for any number of them, and rounds alike.
     bool one_pass;
     bool shows_keys; // The consumer's results hold sample_key(), so keys count as data.
+    int on_corrupt;  // Unless 0, it replaces the spec's: a place in CORRUPT_CHOICES, from 1.
+    const char *how_to_skip; // What the error for a corrupt sample recommends, or NULL.
 } PipelineOptions;
 
 // `offset` samples of the epoch have been taken, by all shards together.

@@ -238,7 +238,8 @@ static void read_top_level(Opening *opening) {
         pipeline->batch_size *= options->shard_count;
         pipeline->last_batch = options->shard_count > 1 ? LAST_PAD : LAST_PARTIAL;
     }
-    pipeline->skips = setting_choice(settings, "on_corrupt", "stop skip");
+    const int on_corrupt = setting_choice(settings, "on_corrupt", CORRUPT_CHOICES);
+    pipeline->skips = options->on_corrupt ? options->on_corrupt - 1 : on_corrupt;
 }
 
 static void open_spec(void *data) {

@@ -46,7 +46,7 @@ void job_identify_pipeline(Job *job) {
                  is_spec ? arena_printf(arena, "the spec's operator '%s'%s",
                                         printable(arena, step->name),
                                         step->kind == &model_kind ? ", or its model," : "")
-                         : "--mean, --std or the kind of --data",
+                         : "--mean, --std, --key or the kind of --data",
                  instance_identity(step, arena).hex, false);
     }
     add_part(job, "pipeline", "the spec's list of operators or of \"outputs\"",

@@ -8,7 +8,7 @@
 #include <string.h>
 
 static const char *reader_for(const char *path) {
-    if (is_folder(path) || has_extension(path, "jpg jpeg png"))
+    if (is_folder(path) || has_extension(path, "jpg jpeg png webp"))
         return "image_folder";
     return has_extension(path, "npy")                                   ? "npy"
            : has_extension(path, "csv tsv")                             ? "csv"
@@ -97,7 +97,7 @@ static const char *implied_spec(const Job *job, const char *path, const char *re
              "inputs and then the target",
              printable(arena, path));
     const char *by_columns =
-        !strcmp(reader, "csv") ? spec_by_columns(arena, path, inputs, input_count) : NULL;
+        !strcmp(reader, "csv") ? spec_by_columns(job, path, inputs, input_count) : NULL;
     if (by_columns)
         return by_columns;
     if (input_count != 1)
@@ -117,6 +117,8 @@ static const char *implied_spec(const Job *job, const char *path, const char *re
         json_quote(arena, path), trains ? ",\"shuffle\":true" : "");
     if (!strcmp(reader, "csv") && input->type && input->type != TEMPRA_STRING)
         text_printf(&spec, ",\"type\":\"%s\"", tempra_type_name(input->type));
+    if (job->settings.key)
+        text_printf(&spec, ",\"key\":%s", json_quote(arena, job->settings.key));
     text_put(&spec, "}");
     if (is_table)
         text_put(&spec, "],\"batch_size\":256");
@@ -140,11 +142,16 @@ Pipeline *job_open_data(const Job *job, const char *path, const tempra_session_i
         .epochs = settings->epochs,
         .batch_size = settings->batch_size,
         .one_pass = one_pass,
-        .shows_keys = job->kind == JOB_SCORE};
+        .shows_keys = job->kind == JOB_SCORE,
+        .on_corrupt = settings->on_corrupt,
+        .how_to_skip = "--on-corrupt skip"};
     if ((settings->mean || settings->deviation) &&
         (is_spec_file(path) || has_extension(path, "npy csv tsv")))
         fail(arena_errors(arena), ERROR_USAGE,
              "--mean and --std are for bare images; in a spec, use the normalize operator");
+    if (settings->key && (is_folder(path) || !has_extension(path, "csv tsv")))
+        fail(arena_errors(arena), ERROR_USAGE,
+             "--key is for a bare .csv file; in a spec, give the csv reader a \"key\"");
     const char *reader = reader_for(path);
     if (reader && !strcmp(reader, "image_tar") && continues_old_tar(job)) {
         options.kinds = &old_tar_kind;

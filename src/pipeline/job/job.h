@@ -16,11 +16,12 @@ typedef struct {
     const char *data, *output, *checkpoint, *mean, *deviation;
     int64_t workers, prefetch, batch_size, checkpoint_batches;
     double checkpoint_seconds;
+    int on_corrupt;
     bool restart, keep_checkpoints;
     Strings select;
 
     int64_t top_k;
-    const char *labels;
+    const char *labels, *key;
 
     const char *validate, *log;
     int loss, output_kind, optimizer, schedule;
@@ -128,8 +129,8 @@ void score(Job *job);
 
 // A spec that gives each input the column of its name. Returns NULL if there is one input and it
 // takes the whole row. With several, fails unless each has a column.
-const char *spec_by_columns(Arena *arena, const char *path, const tempra_value_info *const *inputs,
-                            size_t count);
+const char *spec_by_columns(const Job *job, const char *path,
+                            const tempra_value_info *const *inputs, size_t count);
 
 // destinations.c: the files that a job writes. None may be a file that it reads, nor another that
 // it writes.

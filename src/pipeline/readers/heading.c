@@ -9,6 +9,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 // Of rows of six random numbers, one in 360 is in order.
 enum { LONG_SERIES = 6, FAR = 10 };
@@ -26,6 +27,12 @@ bool is_missing(String cell) {
         if (strlen(words[i]) == cell.length && !memcmp(words[i], cell.data, cell.length))
             return true;
     return false;
+}
+
+int truth_of(String cell) {
+    return cell.length == 4 && !strncasecmp(cell.data, "true", 4)    ? 1
+           : cell.length == 5 && !strncasecmp(cell.data, "false", 5) ? 0
+                                                                     : -1;
 }
 
 static bool read_number(String cell, char thousands, Number *number) {

@@ -11,8 +11,9 @@
 #define NO_COLUMN SIZE_MAX
 
 typedef struct {
-    const Sheet *sheet;
+    Sheet *sheet;
     Type type;
+    const Type **declared; // For each column: what "types" says, or NULL.
     bool allows_missing;
     VECTOR(size_t) features;
     size_t label, key;
@@ -78,6 +79,39 @@ static void choose_columns(Instance *instance) {
             PUSH(settings->arena, &reader->features, i);
 }
 
+static void declare_types(Instance *instance) {
+    const Settings *settings = &instance->settings;
+    Arena *arena = settings->arena;
+    CsvReader *reader = instance->self;
+    const Sheet *sheet = reader->sheet;
+    reader->declared = NEW_ARRAY(arena, const Type *, sheet->column_count);
+    const Json *types = setting(settings, "types");
+    if (!types)
+        return;
+    if (types->kind != IS_OBJECT)
+        setting_refuse(settings, "types", "an object that gives columns' names a type each");
+    Table by_name = {.arena = arena}, names = {.arena = arena};
+    for (size_t i = 0; i < sheet->column_count; i++)
+        table_put(&names, sheet->columns[i].name, sheet);
+    for (const Json *item = types->items; item < types->items + types->count; item++) {
+        if (!table_get(&names, item->key))
+            find_column(instance, "types", &(Json){.kind = IS_TEXT, .text = item->key});
+        const Settings one = {arena,
+                              .object = &(Json){.kind = IS_OBJECT, .items = item, .count = 1}};
+        const Type type = item->kind == IS_TEXT && !strcmp(item->text, "string")
+                              ? TYPE_STRING
+                              : setting_type(&one, item->key, TYPE_F32);
+        table_put(&by_name, item->key, arena_copy(arena, &type, sizeof type));
+    }
+    for (size_t i = 0; i < sheet->column_count; i++)
+        reader->declared[i] = table_get(&by_name, sheet->columns[i].name);
+}
+
+static Type column_type(const CsvReader *reader, size_t column) {
+    return reader->declared[column] ? *reader->declared[column]
+                                    : reader->sheet->columns[column].type;
+}
+
 static void create(Instance *instance) {
     const Settings *settings = &instance->settings;
     CsvReader *reader = instance->self = NEW(settings->arena, CsvReader);
@@ -87,6 +121,7 @@ static void create(Instance *instance) {
     watch_file(instance, path);
     const Sheet *sheet = reader->sheet = sheet_open(settings, path);
     instance->sample_count = (int64_t)sheet->rows.count;
+    declare_types(instance);
     choose_columns(instance);
     add_output(instance, "data");
     if (reader->label != NO_COLUMN)
@@ -156,18 +191,33 @@ static void refuse_used_twins(const Instance *instance) {
     }
 }
 
+static void choose_decimal(const Instance *instance) {
+    Arena *arena = instance->settings.arena;
+    const CsvReader *reader = instance->self;
+    Port *const *outputs = instance->outputs.items;
+    bool *is_read = NEW_ARRAY(arena, bool, reader->sheet->column_count);
+    for (size_t i = 0; i < reader->sheet->column_count; i++)
+        is_read[i] = column_type(reader, i) != TYPE_STRING &&
+                     (outputs[reader->first_named + i]->slot >= 0 ||
+                      (i == reader->label && outputs[1]->slot >= 0));
+    for (size_t i = 0; outputs[0]->slot >= 0 && i < reader->features.count; i++)
+        is_read[reader->features.items[i]] = true;
+    sheet_choose_decimal(reader->sheet, arena, is_read);
+}
+
 static void prepare(Instance *instance) {
     Arena *arena = instance->settings.arena;
     const CsvReader *reader = instance->self;
     const Sheet *sheet = reader->sheet;
     refuse_used_twins(instance);
+    choose_decimal(instance);
     bool uses_name = false;
     for (size_t i = 0; i < sheet->column_count; i++)
         uses_name |=
             *sheet->columns[i].name && instance->outputs.items[reader->first_named + i]->slot >= 0;
     for (size_t i = 0; instance->outputs.items[0]->slot >= 0 && i < reader->features.count; i++) {
         const size_t column = reader->features.items[i];
-        if (sheet->columns[column].type != TYPE_STRING)
+        if (column_type(reader, column) != TYPE_STRING)
             continue;
         const String cell = sheet_row(sheet, arena, 0)[column];
         REFUSE_SPEC(instance,
@@ -182,7 +232,7 @@ static void prepare(Instance *instance) {
         sheet_refuse_header(arena,
                             arena_printf(arena, "%s: ", printable(arena, sheet->source.path)),
                             sheet->unproven_header);
-    if (reader->label != NO_COLUMN && (sheet->columns[reader->label].type == TYPE_STRING ||
+    if (reader->label != NO_COLUMN && (column_type(reader, reader->label) == TYPE_STRING ||
                                        setting(&instance->settings, "classes")))
         number_classes(instance);
 }
@@ -200,10 +250,17 @@ static void store_cell(const Sample *sample, const String *cells, size_t column,
     const CsvReader *reader = sample->instance->self;
     const String cell = cells[column];
     Number number = {.real = NAN};
-    if (is_missing(cell) && !(reader->allows_missing && type_is_float(tensor->type)))
+    const int truth = reader->declared[column] ? truth_of(cell) : -1;
+    if (is_missing(cell) && !type_is_float(tensor->type) && reader->allows_missing)
+        refuse_cell(sample, column, cell,
+                    arena_printf(sample->arena, "a missing value, which %s cannot hold",
+                                 type_name(tensor->type)));
+    if (is_missing(cell) && !reader->allows_missing)
         refuse_cell(sample, column, cell, "a missing value; \"missing\": \"nan\" reads it as NaN");
-    if (!is_missing(cell) &&
-        !parse_number(cell, reader->sheet->decimal, reader->sheet->thousands, &number))
+    if (truth >= 0)
+        number = (Number){truth, truth, .is_integer = true};
+    else if (!is_missing(cell) &&
+             !parse_number(cell, reader->sheet->decimal, reader->sheet->thousands, &number))
         refuse_cell(
             sample, column, cell,
             arena_printf(
@@ -225,7 +282,7 @@ static void store_cell(const Sample *sample, const String *cells, size_t column,
 
 static void put_column(const Sample *sample, const String *cells, size_t column, size_t output) {
     const CsvReader *reader = sample->instance->self;
-    const Type found = reader->sheet->columns[column].type;
+    const Type found = column_type(reader, column);
     Datum *datum = sample_output(sample, output);
     if (found == TYPE_STRING) {
         put_string(sample, output, cells[column]);
@@ -233,7 +290,11 @@ static void put_column(const Sample *sample, const String *cells, size_t column,
         const Type real = type_is_float(reader->type) ? reader->type : TYPE_F32;
         const bool whole =
             found == TYPE_I64 && (!reader->allows_missing || column == reader->label);
-        datum_shape(sample->arena, datum, whole ? TYPE_I64 : real, 0, NULL);
+        datum_shape(sample->arena, datum,
+                    reader->declared[column] ? found
+                    : whole                  ? TYPE_I64
+                                             : real,
+                    0, NULL);
         store_cell(sample, cells, column, &datum->tensor, 0);
     }
 }
@@ -280,7 +341,7 @@ static void identify(const Instance *instance, Arena *arena, Hasher *hasher) {
 }
 
 const OperatorKind csv_kind = {"csv",
-                               "path columns label classes key type missing " SHEET_KEYS,
+                               "path columns label classes key type types missing " SHEET_KEYS,
                                0,
                                create,
                                run,

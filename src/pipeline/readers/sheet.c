@@ -13,7 +13,7 @@ enum { TRIAL_ROWS = 50, FORGET_BYTES = 1 << 21 };
 enum { POINT, COMMA };
 
 typedef struct {
-    int64_t integers, reals, marked[2], texts;
+    int64_t integers, reals, texts, truths;
 } Census;
 
 typedef struct {
@@ -22,12 +22,6 @@ typedef struct {
     Sheet *sheet;
     CsvScanner scanner;
     Census *columns;
-    // For each decimal mark: a number with it, and whether some such number is unmistakable.
-    struct {
-        int64_t count, line;
-        const char *text;
-        bool is_certain;
-    } marks[2];
 } Survey;
 
 #define REFUSE(survey, ...) fail(arena_errors((survey)->arena), ERROR_INPUT, __VA_ARGS__)
@@ -107,25 +101,37 @@ static bool may_be_title(const Survey *survey) {
            used_cells(row) < width;
 }
 
-static void count_cell(Survey *survey, Census *census, String cell) {
+// A cell that had doubled quotes is a copy, and does not show what lay around it.
+static bool is_padded(const CsvScanner *row, String cell) {
+    const size_t start = (uintptr_t)cell.data - (uintptr_t)row->text.data,
+                 end = start + cell.length;
+    return row->delimiter != ' ' && cell.length && start < row->text.length &&
+           ((start && row->text.data[start - 1] == ' ') ||
+            (end < row->text.length && row->text.data[end] == ' '));
+}
+
+static void count_cell(Survey *survey, size_t index, String cell) {
     const Sheet *sheet = survey->sheet;
+    Census *census = &survey->columns[index];
+    SheetColumn *column = &sheet->columns[index];
+    column->has_padding |= is_padded(&survey->scanner, cell);
     Number number;
     for (int mark = POINT; mark <= COMMA; mark++) {
         const char decimal = mark == POINT ? '.' : ',';
         if ((sheet->decimal && sheet->decimal != decimal) ||
             !parse_number(cell, decimal, sheet->thousands, &number))
             continue;
-        (*(number.is_integer ? &census->integers
-           : number.has_mark ? &census->marked[mark]
-                             : &census->reals))++;
-        if (number.has_mark && !survey->marks[mark].count++) {
-            survey->marks[mark].line = survey->scanner.line;
-            survey->marks[mark].text = arena_string(survey->arena, cell.data, cell.length);
+        (*(number.is_integer ? &census->integers : &census->reals))++;
+        SheetMarks *marks = &column->marks[mark];
+        if (number.has_mark && !marks->count++) {
+            marks->line = survey->scanner.line;
+            marks->text = arena_string(survey->settings->arena, cell.data, cell.length);
         }
-        survey->marks[mark].is_certain |= number.has_mark && !number.may_group;
+        marks->is_certain |= number.has_mark && !number.may_group;
         return;
     }
-    census->texts += !is_missing(cell);
+    (*(is_missing(cell) ? &column->missing : &census->texts))++;
+    census->truths += truth_of(cell) >= 0;
 }
 
 static void add_row(Survey *survey) {
@@ -140,34 +146,52 @@ static void add_row(Survey *survey) {
                "or in a spec set \"comments\" to true or false",
                row->line);
     PUSH(survey->settings->arena, &sheet->rows, (SheetRow){row->start, row->line});
-    for (size_t i = 0; i < sheet->column_count && i < row->cells.count; i++)
-        count_cell(survey, &survey->columns[i], cell_of(row, i));
+    for (size_t i = 0; row->filled && i < sheet->column_count && i < row->cells.count; i++)
+        count_cell(survey, i, cell_of(row, i));
 }
 
-static void choose_decimal(Survey *survey) {
-    Sheet *sheet = survey->sheet;
+// Over the chosen columns, or without a choice over all.
+static SheetMarks marks_in(const Sheet *sheet, const bool *is_chosen, int mark) {
+    SheetMarks all = {0};
+    for (size_t i = 0; i < sheet->column_count; i++) {
+        const SheetMarks *own = &sheet->columns[i].marks[mark];
+        if (!own->count || (is_chosen && !is_chosen[i]))
+            continue;
+        const SheetMarks first = all.count && all.line <= own->line ? all : *own;
+        all = (SheetMarks){all.count + own->count, first.line, first.text,
+                           all.is_certain || own->is_certain};
+    }
+    return all;
+}
+
+void sheet_choose_decimal(Sheet *sheet, Arena *arena, const bool *is_read) {
     if (sheet->decimal)
         return;
-    const int mark = survey->marks[COMMA].count > survey->marks[POINT].count ? COMMA : POINT;
-    const int usual = sheet->delimiter == ';' ? COMMA : POINT;
-    if (survey->marks[POINT].count && survey->marks[COMMA].count &&
-        survey->marks[!mark].count * 100 > survey->marks[mark].count)
-        REFUSE(survey,
-               "line %" PRId64 " has the number %s and line %" PRId64 " has %s; say which "
-               "mark is the \"decimal\" one, and which parts \"thousands\"",
-               survey->marks[POINT].line, survey->marks[POINT].text, survey->marks[COMMA].line,
-               survey->marks[COMMA].text);
-    if (survey->marks[mark].count && !survey->marks[mark].is_certain && mark != usual)
-        REFUSE(survey,
-               "line %" PRId64 " has %s, whose mark could be a decimal one or part "
-               "thousands; set \"decimal\" or \"thousands\"",
-               survey->marks[mark].line, survey->marks[mark].text);
+    const char *path = printable(arena, sheet->source.path);
+    const SheetMarks marks[] = {marks_in(sheet, is_read, POINT), marks_in(sheet, is_read, COMMA)};
+    const int mark = marks[COMMA].count > marks[POINT].count ? COMMA : POINT;
+    if (marks[!mark].count * 100 > marks[mark].count)
+        fail(arena_errors(arena), ERROR_INPUT,
+             "%s: line %" PRId64 " has the number %s and line %" PRId64 " has %s; say which "
+             "mark is the \"decimal\" one, and which parts \"thousands\"",
+             path, marks[POINT].line, marks[POINT].text, marks[COMMA].line, marks[COMMA].text);
+    // The other columns have a say only where these leave a doubt, as 1,234 does.
+    const SheetMarks same = marks_in(sheet, NULL, mark), other = marks_in(sheet, NULL, !mark);
+    const bool is_usual = mark == (sheet->delimiter == ';' ? COMMA : POINT),
+               is_disputed = other.is_certain && other.count * 100 > same.count;
+    if (marks[mark].count && !marks[mark].is_certain &&
+        (is_disputed || (!same.is_certain && !is_usual)))
+        fail(arena_errors(arena), ERROR_INPUT,
+             "%s: line %" PRId64 " has %s, whose mark could be a decimal one or part "
+             "thousands; set \"decimal\" or \"thousands\"",
+             path, marks[mark].line, marks[mark].text);
     sheet->decimal = mark == COMMA ? ',' : '.';
 }
 
 static Type type_of(const Census *census) {
-    const int64_t reals = census->reals + census->marked[POINT] + census->marked[COMMA];
-    return census->texts > census->integers + reals ? TYPE_STRING : reals ? TYPE_F64 : TYPE_I64;
+    return census->texts > census->integers + census->reals ? TYPE_STRING
+           : census->reals                                  ? TYPE_F64
+                                                            : TYPE_I64;
 }
 
 void sheet_refuse_header(Arena *arena, const char *prefix, int64_t line) {
@@ -180,6 +204,9 @@ void sheet_refuse_header(Arena *arena, const char *prefix, int64_t line) {
 static bool names_cell(const Json *name, const CsvScanner *row) {
     for (size_t i = 0; name && name->kind == IS_LIST && i < name->count; i++)
         if (names_cell(&name->items[i], row))
+            return true;
+    for (size_t i = 0; name && name->kind == IS_OBJECT && i < name->count; i++)
+        if (names_cell(&(Json){.kind = IS_TEXT, .text = name->items[i].key}, row))
             return true;
     for (size_t i = 0; name && name->kind == IS_TEXT && i < row->cells.count; i++)
         if (bytes_spell((Bytes){(const unsigned char *)row->cells.items[i].data,
@@ -194,6 +221,7 @@ static Heading judge_row(const Survey *survey) {
     const Settings *settings = survey->settings;
     CsvScanner row = survey->scanner;
     if (names_cell(setting(settings, "columns"), &row) ||
+        names_cell(setting(settings, "types"), &row) ||
         names_cell(setting(settings, "label"), &row) || names_cell(setting(settings, "key"), &row))
         return HEADING_NAMES;
     const size_t width = survey->sheet->column_count;
@@ -311,9 +339,10 @@ static void survey_file(void *data) {
     survey->columns = NEW_ARRAY(survey->arena, Census, width);
     sheet->columns = NEW_ARRAY(settings->arena, SheetColumn, width);
     find_top(survey);
-    size_t last_filled = 0;
+    size_t last_filled = 0, filled = 0;
     for (size_t forgotten = 0; csv_next_row(scanner);) {
         add_row(survey);
+        filled += scanner->filled != 0;
         last_filled = scanner->filled ? sheet->rows.count : last_filled;
         if (scanner->next - forgotten > FORGET_BYTES) {
             source_forget(&sheet->source);
@@ -322,11 +351,14 @@ static void survey_file(void *data) {
     }
     // Spreadsheets write empty rows below a table.
     sheet->rows.count = last_filled;
-    for (size_t i = 0; i < width; i++)
-        sheet->columns[i].type = type_of(&survey->columns[i]);
+    for (size_t i = 0; i < width; i++) {
+        const Census *census = &survey->columns[i];
+        sheet->columns[i].type = type_of(census);
+        sheet->columns[i].missing += (int64_t)(last_filled - filled);
+        sheet->columns[i].has_truths = census->truths && census->truths == census->texts;
+    }
     if (sheet->rows.count > 1 && !setting(settings, "skip_last_rows"))
         refuse_totals(survey);
-    choose_decimal(survey);
     source_forget(&sheet->source);
 }
 

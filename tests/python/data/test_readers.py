@@ -270,3 +270,24 @@ def test_a_model_is_an_operator(tmp_path):
     np.testing.assert_allclose(
         next(tempra.data.Pipeline(spec, folder=tmp_path))["m.out"], mlp(weights, x), atol=1e-5
     )
+
+
+def test_types_replace_what_a_columns_cells_suggest(tmp_path):
+    (tmp_path / "t.csv").write_text("zip,paid,size\n01234,TRUE,3\n99.50,false,4\n")
+
+    def read(types):
+        reader = op("t", "csv", path=str(tmp_path / "t.csv"), types=types)
+        spec = {"outputs": ["t.zip", "t.paid", "t.size"], "operators": [reader]}
+        return next(iter(tempra.data.Pipeline(spec)))
+
+    batch = read({"zip": "string", "paid": "bool", "size": "float16"})
+    assert list(batch["t.zip"]) == ["01234", "99.50"]
+    np.testing.assert_array_equal(batch["t.paid"], np.array([True, False]), strict=True)
+    np.testing.assert_array_equal(batch["t.size"], np.float16([3, 4]), strict=True)
+    for types, message in [
+        ({"zap": "string"}, "none of the 3 columns"),
+        ({"zip": "text"}, "float32"),
+        (["zip"], "an object"),
+    ]:
+        with pytest.raises(tempra.InputError, match=message):
+            read(types)

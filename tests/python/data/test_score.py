@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+import tarfile
 
 import numpy as np
 import onnx
@@ -223,7 +224,12 @@ def save_by_columns(folder, names):
         (["data", "index", "key", "label"], "label,key,index,data\n1,2,3,4\n", [[4, 3, 2, 1]]),
         (["a"], "b,a,note\n1,2,fine\n", [[2]]),
         (["a"], "name,other\nfirst,7\n", [[7]]),
-        (["a", "b"], "a,B\n1,2\n", "has no column named 'b'"),
+        (["a", "b"], 'b,price,a\n1.5,"1,250",2.5\n', [[2.5, 1.5]]),
+        (["400", "410"], "410,400\n1,2\n", [[2, 1]]),
+        (["_2nd_é__cm_", "a_b"], "a_b,a b,2nd é (cm)\n1,2,3\n", [[3, 1]]),
+        (["t___C_", "a"], "a,t (°C)\nTrue,3\nfalse,4\n", [[3, 1], [4, 0]]),
+        (["a_b", "c"], "a b,a.b,c\n1,2,3\n", "could be the column 'a b' or 'a.b'"),
+        (["a", "b"], "a,B\n1,2\n", "no column named 'b'; case matters, and it has 'B'"),
         (["a", "b"], "1,2\n3,4\n", "has no column named 'a'"),
         (["a", "b"], 'a,b\n1,"1,250.5"\n', "holds text, such as '1,250.5' on line 2"),
         (["a", "b"], "a,b,a\n1,2,3\n", "two columns are named 'a'"),
@@ -238,6 +244,81 @@ def test_a_bare_table_feeds_each_input_the_column_of_its_name(tmp_path, names, t
     else:
         assert "one at a time" not in tempra(tmp_path, *arguments).stderr
         assert np.load(tmp_path / "p.npy").tolist() == expected
+
+
+def test_columns_are_read_as_their_inputs_types(tmp_path):
+    types = {"zip": "STRING", "age": "FLOAT", "count": "INT64", "paid": "BOOL"}
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(name + end, getattr(TensorProto, kind), [None, 1])
+            for name, kind in types.items()
+        ]
+        for end in ("", "_out")
+    )
+    nodes = [helper.make_node("Identity", [name], [f"{name}_out"]) for name in types]
+    save_model(tmp_path / "m.onnx", nodes, inputs, outputs)
+    table = f"note,paid,count,id,age,zip\nx,True,{2**53 + 1},007,,01234\ny,False,4.0,8,1.5,\n"
+    (tmp_path / "t.csv").write_text(table)
+    arguments = ["score", "m.onnx", "--data", "t.csv", "-o", "p.csv", "--key"]
+    assert "'age' lacks 1 of its values" in tempra(tmp_path, *arguments, "id").stderr
+    rows = [["007", "01234", "nan", str(2**53 + 1), "1"], ["8", "", "1.5", "4", "0"]]
+    assert rows_of(tmp_path / "p.csv")[1:] == rows
+    assert "no column named 'notes'" in tempra(tmp_path, *arguments, "notes", status=1).stderr
+
+    (tmp_path / "t.csv").write_text(table + "z,True,,9,2, 5\n")
+    said = tempra(tmp_path, *arguments, "id", status=1).stderr
+    assert "line 4" in said
+    assert "a missing value, which int64 cannot hold" in said
+    assert "'zip' has spaces around its text" in said
+    tempra(tmp_path, *arguments, "id", "--on-corrupt", "skip")
+    assert rows_of(tmp_path / "p.csv")[1:] == rows
+    assert rows_of(tmp_path / "p.skipped.csv")[1][0] == "9"
+
+
+def test_the_key_is_left_out_of_a_whole_row(tmp_path):
+    weights = save_mlp(tmp_path)
+    (tmp_path / "t.csv").write_text("a,b,id,c,d\n1,2,70,3,4\n")
+    tempra(tmp_path, "score", "mlp.onnx", "--data", "t.csv", "-o", "p.csv", "--key", "id")
+    expected = [70, *mlp(weights, np.array([1, 2, 3, 4]))]
+    np.testing.assert_allclose(np.array(rows_of(tmp_path / "p.csv")[1], float), expected, atol=1e-5)
+    save_table(tmp_path)
+    arguments = ["score", "mlp.onnx", "--data", "train.json", "-o", "p.csv", "--key", "id"]
+    assert "--key is for a bare .csv" in tempra(tmp_path, *arguments, status=2).stderr
+
+
+def test_webp_is_scored_and_a_flag_skips_damaged_files(tmp_path):
+    save_colour_model(tmp_path)
+    (tmp_path / "photos").mkdir()
+    for name, red in [("a.webp", 51), ("c.png", 102), ("c.webp", 153)]:
+        Image.new("RGB", (9, 7), (red, 0, 0)).save(tmp_path / "photos" / name, lossless=True)
+    (tmp_path / "photos/b.webp").write_bytes((tmp_path / "photos/a.webp").read_bytes()[:-4])
+    with tarfile.open(tmp_path / "photos.tar", "w") as tar:
+        tar.add(tmp_path / "photos", "photos")
+    operators = [
+        op("tar", "webdataset", path="photos.tar"),
+        op("decode", "decode_image", "tar"),
+        op("resize", "resize", "decode", size=[8, 8]),
+        op("image", "normalize", "resize", layout="CHW"),
+    ]
+    spec = {"on_corrupt": "skip", "outputs": ["image"], "operators": operators}
+    (tmp_path / "shards.json").write_text(json.dumps(spec))
+
+    def reds(data, *flags):
+        tempra(tmp_path, "score", "colour.onnx", "--data", data, "-o", "p.csv", *flags)
+        return [round(255 * float(row[1])) for row in rows_of(tmp_path / "p.csv")[1:]]
+
+    for data, flags, expected in [
+        ("photos", ["--batch-size", 1], [51, 102, 153]),
+        ("photos.tar", [], [51, 102, 153]),
+        ("shards.json", ["--on-corrupt", "stop"], [51, 102]),
+    ]:
+        arguments = ["score", "colour.onnx", "--data", data, "-o", "p.csv", "--checkpoint-every", 1]
+        said = tempra(tmp_path, *arguments, *flags, status=1).stderr
+        assert "the WebP cannot be decoded" in said
+        assert "--on-corrupt skip" in said
+        assert reds(data, "--on-corrupt", "skip") == expected
+        assert len(rows_of(tmp_path / "p.skipped.csv")) == 2
+    assert reds("photos/a.webp") == [51]
 
 
 def test_a_column_that_feeds_an_input_is_not_the_key(tmp_path):
