@@ -283,6 +283,19 @@ typedef struct tempra_value_info {
     const tempra_tensor *labels;
 } tempra_value_info;
 
+/* Inputs and outputs as the file declares them, with "?" for a dimension that has no name. An input
+   that also has an initializer is in `initialized` instead. A saved library declares nothing. */
+typedef struct {
+    int64_t ir_version;
+    size_t input_count, output_count, initialized_count;
+    const tempra_value_info *const *inputs, *const *outputs, *const *initialized;
+} tempra_declarations;
+
+/* Their text is valid as long as the model. */
+TEMPRA_API tempra_error *tempra_model_declarations(const tempra_model *model,
+                                                   tempra_declarations **declarations);
+TEMPRA_API void tempra_declarations_free(tempra_declarations *declarations);
+
 typedef struct {
     const char *name;
     int64_t lowest, highest;

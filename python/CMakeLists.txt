@@ -3,9 +3,16 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
 add_library(tempra_python MODULE ${extension_sources})
-set_target_properties(tempra_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
+# One build serves every Python from 3.11 on, but for the free-threaded ones, which lack that ABI.
+if(Python_SOABI MATCHES "^cpython-[0-9]+t")
+  set(suffix ".${Python_SOABI}.so")
+else()
+  set(suffix .abi3.so)
+  target_compile_definitions(tempra_python PRIVATE Py_LIMITED_API=0x030B0000)
+endif()
+set_target_properties(tempra_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX ${suffix}
                                                LIBRARY_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}/tempra>")
-target_compile_definitions(tempra_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+target_compile_definitions(tempra_python PRIVATE PY_SSIZE_T_CLEAN)
 # Python.h defines these itself.
 get_directory_property(definitions COMPILE_DEFINITIONS)
 list(FILTER definitions EXCLUDE REGEX "^_XOPEN_SOURCE|^_FILE_OFFSET_BITS")

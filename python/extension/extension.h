@@ -56,6 +56,12 @@ PyObject *shape_of(const tempra_tensor *tensor);
 // A flat list of the integers or strings in a tensor.
 PyObject *label_list(const tempra_tensor *labels);
 
+// describe.c
+
+// A list of what _core.pyi calls Described, and what it calls About.
+PyObject *describe_values(const tempra_value_info *const *values, size_t count);
+PyObject *describe_model(const State *state, const tempra_model *model);
+
 // feed.c
 
 // The inputs of one run. `items` is a snapshot of the feed, which other threads may change.

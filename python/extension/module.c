@@ -135,14 +135,14 @@ static PyObject *weights(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-static PyObject *stamp(PyObject *module, PyObject *arguments) {
+static PyObject *about(PyObject *module, PyObject *arguments) {
     PyObject *source, *settings, *result = NULL;
     tempra_model *model;
     tempra_options *options;
     if (!PyArg_ParseTuple(arguments, "OO!", &source, &PyList_Type, &settings))
         return NULL;
     if (open_source(PyModule_GetState(module), source, settings, &model, &options))
-        result = text_object(tempra_model_describe(model)->stamp);
+        result = describe_model(PyModule_GetState(module), model);
     tempra_model_free(model);
     tempra_options_free(options);
     return result;
@@ -203,10 +203,14 @@ static int clear(PyObject *module) {
 
 static PyMethodDef functions[] = {
     {"bind", bind, METH_VARARGS, NULL},       {"compile", compile, METH_VARARGS, NULL},
-    {"dump", dump, METH_VARARGS, NULL},       {"stamp", stamp, METH_VARARGS, NULL},
+    {"dump", dump, METH_VARARGS, NULL},       {"about", about, METH_VARARGS, NULL},
     {"weights", weights, METH_VARARGS, NULL}, {0}};
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)execute}, {0}};
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)execute},
+#ifdef Py_GIL_DISABLED
+                                   {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+                                   {0}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT,   .m_name = "tempra._core",
                                  .m_size = sizeof(State), .m_methods = functions,

@@ -1,15 +1,6 @@
 // The type Session: building a model, describing it, and running it without the GIL.
 #include "extension.h"
 
-static PyObject *describe_model(const tempra_model_info *info) {
-    const char *const texts[] = {info->producer_name, info->graph_name, info->domain,
-                                 info->description, info->graph_description};
-    return Py_BuildValue("NLNNs", text_list(texts, sizeof texts / sizeof *texts),
-                         (long long)info->version,
-                         text_list(info->property_keys, info->property_count),
-                         text_list(info->property_values, info->property_count), info->stamp);
-}
-
 static PyObject *session_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     const State *state = PyType_GetModuleState(type);
@@ -25,7 +16,7 @@ static PyObject *session_new(PyTypeObject *type, PyObject *arguments, PyObject *
         PyThreadState *thread = PyEval_SaveThread();
         tempra_error *error = tempra_session_new(model, options, &self->session);
         PyEval_RestoreThread(thread);
-        self->about = succeeded(state, error) ? describe_model(tempra_model_describe(model)) : NULL;
+        self->about = succeeded(state, error) ? describe_model(state, model) : NULL;
         if (!self->about)
             Py_CLEAR(self);
     }
@@ -40,33 +31,6 @@ static void session_free(PyObject *self) {
     Py_XDECREF(((Session *)self)->about);
     PyObject_Free(self);
     Py_DECREF(type);
-}
-
-static PyObject *describe_shape(const tempra_value_info *value) {
-    PyObject *shape = value->rank < 0 ? Py_NewRef(Py_None) : PyList_New(value->rank);
-    for (int32_t i = 0; shape && i < value->rank; i++)
-        if (!set_item(shape, (size_t)i,
-                      value->dims[i] >= 0 ? PyLong_FromLongLong(value->dims[i])
-                                          : text_object(value->dim_names[i])))
-            Py_CLEAR(shape);
-    return shape;
-}
-
-static PyObject *describe_value(const tempra_value_info *value) {
-    if (!value)
-        return Py_NewRef(Py_None);
-    return Py_BuildValue("NiNNNN", text_object(value->name ? value->name : ""), (int)value->type,
-                         describe_shape(value), describe_value(value->item),
-                         describe_value(value->keys),
-                         value->labels ? label_list(value->labels) : Py_NewRef(Py_None));
-}
-
-static PyObject *describe_values(const tempra_value_info *const *values, size_t count) {
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++)
-        if (!set_item(list, i, describe_value(values[i])))
-            Py_CLEAR(list);
-    return list;
 }
 
 static PyObject *session_describe(PyObject *self, PyObject *unused) {
@@ -100,6 +64,74 @@ static PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssiz
         PyEval_RestoreThread(thread);
         result = succeeded(state, error) ? output_list(state, outputs) : NULL;
     }
+    release_feed(&feed);
+    return result;
+}
+
+static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes &&
+           (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+// Whether each place has its output's type and shape, is aligned, and has its memory to itself.
+static bool places_fit(const Feed *feed, const Feed *places, const tempra_tensors *outputs) {
+    bool fit = places->view_count == places->count &&
+               (size_t)places->count == tempra_tensors_count(outputs);
+    for (Py_ssize_t i = 0; fit && i < places->count; i++) {
+        const tempra_tensor *place = &places->tensors[i],
+                            *output = &tempra_tensors_items(outputs)[i];
+        fit = !places->views[i].readonly && place->type == output->type &&
+              place->rank == output->rank &&
+              (uintptr_t)place->data % tempra_type_bytes(place->type) == 0;
+        for (int32_t axis = 0; fit && axis < place->rank; axis++)
+            fit = place->dims[axis] == output->dims[axis];
+        for (Py_ssize_t k = 0; fit && k < i + feed->count; k++) {
+            const tempra_tensor *other = k < i ? &places->tensors[k] : &feed->tensors[k - i];
+            fit = other->type < TEMPRA_SEQUENCE &&
+                  !overlap(place->data, place->bytes, other->data, other->bytes);
+        }
+    }
+    return fit;
+}
+
+static tempra_error *run_if_fitting(const tempra_session *session, const Feed *feed,
+                                    const Feed *places, tempra_buffer *buffers, bool *ran) {
+    tempra_tensors *outputs;
+    // What keeps it from being measured either does not bear on a plain run, or stops that too.
+    tempra_error_free(
+        tempra_session_measure(session, feed->tensors, (size_t)feed->count, &outputs));
+    *ran = outputs && places_fit(feed, places, outputs);
+    tempra_tensors_free(outputs);
+    if (!*ran)
+        return NULL;
+    for (Py_ssize_t i = 0; i < places->count; i++)
+        buffers[i] = (tempra_buffer){(void *)places->tensors[i].data, places->tensors[i].bytes};
+    return tempra_session_run_into(session, feed->tensors, (size_t)feed->count, buffers,
+                                   (size_t)places->count);
+}
+
+static PyObject *session_run_into(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "run_into() takes the inputs, a function and arrays");
+    const State *state = PyType_GetModuleState(Py_TYPE(self));
+    Feed feed = {0}, places = {0};
+    PyObject *result = NULL;
+    if (read_feed(state, &feed, arguments[0], arguments[1]) &&
+        read_feed(state, &places, arguments[2], arguments[1])) {
+        tempra_buffer *buffers = PyMem_Malloc((size_t)places.count * sizeof *buffers);
+        if (buffers) {
+            bool ran;
+            PyThreadState *thread = PyEval_SaveThread();
+            tempra_error *error =
+                run_if_fitting(((Session *)self)->session, &feed, &places, buffers, &ran);
+            PyEval_RestoreThread(thread);
+            result = succeeded(state, error) ? PyBool_FromLong(ran) : NULL;
+        } else {
+            PyErr_NoMemory();
+        }
+        PyMem_Free(buffers);
+    }
+    release_feed(&places);
     release_feed(&feed);
     return result;
 }
@@ -172,6 +204,7 @@ static PyObject *session_free_dims(PyObject *self, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL, NULL},
+    {"run_into", (PyCFunction)(void (*)(void))session_run_into, METH_FASTCALL, NULL},
     {"call", session_call, METH_VARARGS, NULL},
     {"workspace_bytes", session_workspace_bytes, METH_VARARGS, NULL},
     {"free_dims", session_free_dims, METH_NOARGS, NULL},

@@ -1,10 +1,12 @@
 // The type Stream: a state, and runs on it without the GIL.
 #include "extension.h"
 
+#include <stdatomic.h>
+
 typedef struct {
     PyObject_HEAD tempra_stream *stream;
     PyObject *session;
-    bool busy; // A thread is using it, and may have released the GIL.
+    atomic_bool busy; // A thread is using it.
 } Stream;
 
 static const State *state_of(PyObject *self) {
@@ -12,8 +14,8 @@ static const State *state_of(PyObject *self) {
 }
 
 static bool take(Stream *self) {
-    if (!self->busy)
-        return self->busy = true;
+    if (!atomic_exchange(&self->busy, true))
+        return true;
     PyErr_SetString(PyExc_RuntimeError, "another thread is using this stream; give each its own");
     return false;
 }

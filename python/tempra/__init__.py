@@ -9,17 +9,6 @@ import importlib
 from types import ModuleType
 
 from . import _core
-from ._compatibility import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
 from ._compile import compile, dump
 from ._derivatives import read_weights
 from ._errors import (
@@ -33,38 +22,33 @@ from ._errors import (
     UsageError,
     VerificationError,
 )
+from ._onnxruntime import api as _api
+from ._onnxruntime.api import *  # noqa: F403
+from ._onnxruntime.replace import replace_onnxruntime
 from ._options import Options
-from ._session import InferenceSession, Stream
+from ._session import Stream
 from ._verify import verify
 
 __version__ = _core.version
 __all__ = [
     "BuildError",
     "Error",
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
     "InputError",
     "InternalError",
-    "ModelMetadata",
-    "NodeArg",
     "Options",
     "ResourceError",
     "RunError",
-    "RunOptions",
-    "SessionOptions",
     "Stream",
     "UnsupportedError",
     "UsageError",
     "VerificationError",
     "compile",
     "dump",
-    "get_available_providers",
-    "get_device",
     "read_weights",
-    "set_default_logger_severity",
+    "replace_onnxruntime",
     "verify",
 ]
+__all__ += _api.__all__
 
 
 def __getattr__(name: str) -> ModuleType:

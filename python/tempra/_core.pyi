@@ -13,8 +13,19 @@ Source: TypeAlias = tuple[bytes, bool]
 Setting: TypeAlias = tuple[bytes, bytes | None] | tuple[bytes, bytes, bytes | Packed]
 # The name, type, shape, item, keys and labels of a tempra_value_info.
 Described: TypeAlias = tuple[str, int, list[int | str] | None, Any, Any, list[int | str] | None]
-# Texts in the order of ModelMetadata, the version, the properties' keys and values, and the stamp.
-About: TypeAlias = tuple[list[str], int, list[str], list[str], str]
+# The fields of _about.About.
+About: TypeAlias = tuple[
+    list[str],
+    int,
+    list[str],
+    list[str],
+    str,
+    int,
+    int,
+    list[Described],
+    list[Described],
+    list[Described],
+]
 
 # Inputs by name or in order, and the function that packs those that are not plain arrays.
 Feed: TypeAlias = dict[str, Any] | Sequence[Any]
@@ -27,7 +38,7 @@ def bind(
 ) -> None: ...
 def compile(model: Source, options: list[Setting], folder: bytes) -> str: ...
 def dump(model: Source, options: list[Setting], stage: bytes) -> str: ...
-def stamp(model: Source, options: list[Setting]) -> str: ...
+def about(model: Source, options: list[Setting]) -> About: ...
 def weights(
     model: Source, options: list[Setting], globs: bytes
 ) -> tuple[list[str], list[Output]]: ...
@@ -37,6 +48,8 @@ class Session:
     def describe(self) -> tuple[str, list[Described], list[Described], About]: ...
     def sample(self) -> list[Output]: ...
     def run(self, feed: Feed, pack: Packer) -> list[Output]: ...
+    # Writes into an array for each output. False, without a run, if one does not fit.
+    def run_into(self, feed: Feed, pack: Packer, arrays: list[Any]) -> bool: ...
     def free_dims(self) -> list[str]: ...
     def workspace_bytes(self, dims: tuple[int, ...], /) -> int: ...
     # As tempra_session_call(), with addresses as integers.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from . import _core
+from ._about import require_unchanged
 from ._errors import InputError, UsageError
 from ._options import Model, settings_of, source_of
 from ._values import Kind, encoded, pack, unpack
@@ -68,7 +68,7 @@ class Derivatives:
         inputs: list[Kind],
         outputs: list[Kind],
     ) -> None:
-        self._source = (os.path.abspath(source[0]), True) if source[1] else source
+        self._source = source
         self._stamp = stamp
         self._settings = settings
         self._inputs = {kind.name: kind for kind in inputs}
@@ -78,11 +78,7 @@ class Derivatives:
         self.float_outputs = [kind.name for kind in outputs if kind.has_gradient]
 
     def _require_unchanged(self) -> None:
-        if self._source[1] and _core.stamp(self._source, []) != self._stamp:
-            raise InputError(
-                f"{os.fsdecode(self._source[0])} or its external data has changed since the "
-                "session was opened; open it again"
-            )
+        require_unchanged(self._source, self._stamp)
 
     def _build(self, derivative: str, wrt: tuple[str, ...], of: tuple[str, ...]) -> _Build:
         if not wrt or not of:

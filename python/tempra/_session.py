@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _core
-from ._compatibility import PROVIDER, ModelMetadata, NodeArg, SessionOptions
+from ._about import About, ModelMetadata, NodeArg
 from ._derivatives import Arrays, Derivatives
-from ._errors import InputError, UsageError
+from ._errors import InputError, InvalidModelError, MissingModelError, UsageError
+from ._onnxruntime.devices import Providers
+from ._onnxruntime.initializers import Overrides
+from ._onnxruntime.options import RunOptions, apply_options, check_running, save_model
+from ._onnxruntime.session import Session
+from ._onnxruntime.value import contents_of
 from ._options import Model, Options, settings_of, source_of
 from ._values import Kind, pack, unpack
 
 if TYPE_CHECKING:
-    from ._core import Packed
+    from ._core import Packed, Packer, Setting, Source
 
-Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 Names = str | Sequence[str] | None
 
 
@@ -24,24 +28,24 @@ def _names(given: Names, default: Sequence[str]) -> Sequence[str]:
     return default if given is None else [given] if isinstance(given, str) else given
 
 
-def _node_arg(kind: Kind) -> NodeArg:
-    is_tensor = kind.item is None and kind.labels is None
-    shape = kind.shape if is_tensor and kind.shape else []
-    return NodeArg(kind.name, kind.spelling, [None if dim == "?" else dim for dim in shape])
-
-
-def _check_providers(providers: Providers | None) -> None:
-    names = [name if isinstance(name, str) else name[0] for name in providers or []]
-    if names and PROVIDER not in names:
-        warnings.warn(f"Tempra runs the model on the CPU, not with {names}", stacklevel=3)
-
-
 class _Inputs(dict[str, Kind]):
     def pack(self, name: str, value: Any) -> Packed:
-        return pack(self.get(name) or Kind(name), value)
+        return pack(self.get(name) or Kind(name), contents_of(value))
 
 
-class InferenceSession:
+def _open(
+    source: Source, sess_options: Any, options: Options
+) -> tuple[Source, list[Setting], _core.Session]:
+    try:
+        source = apply_options(source, sess_options, options)
+        settings = settings_of(options)
+        return source, settings, _core.Session(source, settings)
+    except InputError as error:
+        missing = source[1] and not os.path.exists(source[0])
+        raise (MissingModelError if missing else InvalidModelError)(str(error)) from None
+
+
+class InferenceSession(Session):
     """Compiles, builds and loads a model, or takes it from the cache.
 
     The model is a path, bytes or a ModelProto; or the path of a library that was compiled with
@@ -54,27 +58,32 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        disabled_optimizers: Iterable[str] | None = None,
+        enable_fallback: bool | int = True,
+        read_config_from_model: bool | int = False,
         **options: Unpack[Options],
     ) -> None:
-        _check_providers(providers)
-        if getattr(sess_options, "intra_op_num_threads", 0) > 0:
-            options.setdefault("threads", sess_options.intra_op_num_threads)
-        if options.get("threads") is None:
-            options["threads"] = "auto"
-        if isinstance(sess_options, SessionOptions):
-            options["dims"] = {**sess_options.dims, **(options.get("dims") or {})}
-        self._options = sess_options or SessionOptions()
-        source, settings = source_of(path_or_bytes), settings_of(options)
-        self._session = _core.Session(source, settings)
-        self._target, inputs, outputs, self._about = self._session.describe()
+        """The three named keywords are onnxruntime's, and steer nothing that Tempra has."""
+        source = source_of(path_or_bytes)
+        super().__init__(source, sess_options, providers)
+        source, settings, self._session = _open(source, self._sess_options, options)
+        source = (os.path.abspath(source[0]), True) if source[1] else source
+        self._target, inputs, outputs, about = self._session.describe()
+        self._about = About(*about)
         self._inputs = _Inputs((kind.name, kind) for kind in map(Kind.of, inputs))
         self._pack = self._inputs.pack
         self._outputs = [Kind.of(output) for output in outputs]
         self._positions = {kind.name: i for i, kind in enumerate(self._outputs)}
         self._special = [(i, kind) for i, kind in enumerate(self._outputs) if not kind.is_plain]
         self._derivatives = Derivatives(
-            source, self._about[4], settings, [*self._inputs.values()], self._outputs
+            source, self._about.stamp, settings, [*self._inputs.values()], self._outputs
         )
+        self._run: Callable[[dict[str, Any], Packer], list[Any]] = self._session.run
+        if self._about.overridable:
+            self._run = Overrides(source, self._about, settings, self._run).run
+        self._run = self._profile.watch(self._run)
+        save_model(source, self._about, self._sess_options)
 
     @property
     def target(self) -> str:
@@ -85,15 +94,30 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: Any = None,
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs, or all of them for None. The GIL is released meanwhile."""
         feed = input_feed if type(input_feed) is dict else self._as_dict(input_feed)
-        outputs = self._session.run(feed, self._pack)
+        if run_options is None:
+            outputs = self._run(feed, self._pack)
+        else:
+            check_running(run_options)
+            outputs = self._run(feed, self._pack)
+            check_running(run_options)
         if not output_names:
             return self._unpacked(outputs) if self._special else outputs
         self._unpacked(outputs)
         return [outputs[i] for i in self._places(output_names)]
+
+    def _run_into(self, feed: dict[str, Any], places: Mapping[str, Any]) -> bool:
+        if (
+            self._special
+            or self._profile.is_on
+            or places.keys() != self._positions.keys()
+            or not feed.keys() <= self._inputs.keys()
+        ):
+            return False
+        return self._session.run_into(feed, self._pack, [places[y.name] for y in self._outputs])
 
     def stream(self) -> Stream:
         """A fresh state to run on, for a session that was made with `state`."""
@@ -157,33 +181,17 @@ class InferenceSession:
         return dict(zip(self._inputs, map(unpack, self._session.sample()), strict=True))
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(kind) for kind in self._inputs.values()]
+        return self._about.node_args(self._inputs.values(), self._about.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(kind) for kind in self._outputs]
+        return self._about.node_args(self._outputs, self._about.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None: initializers are compiled in."""
-        return []
+        """The initializers that a run may be given as inputs."""
+        return self._about.node_args(map(Kind.of, self._about.overridable), [])
 
     def get_modelmeta(self) -> ModelMetadata:
-        (producer, graph, domain, doc, graph_doc), version, keys, values, _ = self._about
-        properties = dict(zip(keys, values, strict=True))
-        return ModelMetadata(producer, graph, domain, doc, graph_doc, version, properties)
-
-    def get_session_options(self) -> Any:
-        return self._options
-
-    def get_providers(self) -> list[str]:
-        return [PROVIDER]
-
-    def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
-
-    def set_providers(
-        self, providers: Providers | None = None, provider_options: Any = None
-    ) -> None:
-        _check_providers(providers)
+        return self._about.metadata()
 
 
 class Stream:
@@ -199,10 +207,12 @@ class Stream:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: Any = None,
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
         """As the session's run(), without the inputs and outputs that are state."""
         session = self._session
+        if run_options is not None:
+            check_running(run_options)
         # A wrong name must fail before the state moves on.
         places = session._places(output_names) if output_names else None
         feed = input_feed if type(input_feed) is dict else session._as_dict(input_feed)

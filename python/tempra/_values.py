@@ -28,6 +28,7 @@ _TYPES = {
 _NUMBERS = {names.split()[0]: number for number, names in _TYPES.items()}
 _FIRST_OF_ML_DTYPES = 16
 _SIGNED_BELOW_A_BYTE = (22, 26)
+BITS_BELOW_A_BYTE = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2}
 
 
 class _Dtypes(dict[int, np.dtype[Any]]):
@@ -43,6 +44,17 @@ class _Dtypes(dict[int, np.dtype[Any]]):
 
 _DTYPES = _Dtypes()
 _core.bind(np.ndarray, _DTYPES, make_error)
+
+
+def dtype_of(element: Any) -> np.dtype[Any]:
+    """From ONNX's number for a type, or anything that NumPy takes for one."""
+    if not isinstance(element, int):
+        dtype: np.dtype[Any] = np.dtype(element)
+        if dtype.name in _NUMBERS:
+            return dtype
+    elif element in _TYPES:
+        return _DTYPES[element]
+    raise UnsupportedError(f"tensors cannot be of type {element}")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from ._errors import UnsupportedError, UsageError, VerificationError
+from ._onnxruntime.replace import real_onnxruntime
 from ._options import Model, Options, source_of
 from ._session import InferenceSession
 
@@ -59,8 +60,7 @@ class _Comparison:
 
 
 def _by_onnxruntime(source: str | bytes, feed: Mapping[str, Any]) -> dict[str, Any]:
-    import onnxruntime
-
+    onnxruntime = real_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -196,7 +196,8 @@ def verify(
         return _against_litert(session, feed, _by_litert(contents, whole_feed), rtol, atol)
     try:
         import onnx  # noqa: F401
-        import onnxruntime  # noqa: F401
+
+        real_onnxruntime()
     except ImportError as error:
         raise ImportError("tempra.verify needs: pip install onnx onnxruntime") from error
     found = _by_tempra(session, feed)

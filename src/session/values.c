@@ -147,8 +147,7 @@ ModelValues values_describe(Arena *arena, const HostModel *model) {
     return values;
 }
 
-static const tempra_value_info *declared_info(Arena *arena, const char *name,
-                                              const OnnxType *type) {
+const tempra_value_info *declared_info(Arena *arena, const char *name, const OnnxType *type) {
     tempra_value_info *info = NEW(arena, tempra_value_info);
     *info = (tempra_value_info){.name = name, .type = (int32_t)type->element, .data_dependent = 1};
     if (type->inner) {

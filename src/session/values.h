@@ -20,9 +20,12 @@ HostModel module_host_model(Arena *arena, const Module *module);
 ModelValues values_describe(Arena *arena, const HostModel *model);
 
 struct OnnxModel;
+struct OnnxType;
 
 // As the file declares them, less constants and state. An unknown element type is 0.
 ModelValues values_declared(Arena *arena, const struct OnnxModel *model, const Bindings *bindings);
+// One value, with the type that the file gives it. It points to `name` and into `type`.
+const tempra_value_info *declared_info(Arena *arena, const char *name, const struct OnnxType *type);
 
 // "float32[batch, 3]", "sequence(string)"
 const char *value_info_text(Arena *arena, const tempra_value_info *info);

@@ -87,12 +87,8 @@ def test_it_describes_a_model_as_onnxruntime_does(dense):
     model.ir_version, model.producer_name, model.model_version, model.domain = 8, "maker", 7, "org"
     model.doc_string, model.graph.doc_string = "über", "graph's"
     helper.set_model_props(model, {"classes": "a,b", "empty": ""})
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     ours, theirs = (
-        module.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        module.InferenceSession(model.SerializeToString(), None, providers=["CPUExecutionProvider"])
         for module in (tempra, onnxruntime)
     )
     for found, expected in [

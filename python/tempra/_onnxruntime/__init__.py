@@ -1,0 +1,1 @@
+"""onnxruntime's Python interface, on top of Tempra. `api` gathers its names."""
