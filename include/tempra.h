@@ -83,7 +83,9 @@ enum {
     TEMPRA_FLOAT4_E2M1FN = 23,
     TEMPRA_FLOAT8_E8M0FNU = 24,
     TEMPRA_UINT2 = 25,
-    TEMPRA_INT2 = 26
+    TEMPRA_INT2 = 26,
+    TEMPRA_FLOAT6_E2M3FN = 27,
+    TEMPRA_FLOAT6_E3M2FN = 28
 };
 
 /* Bytes, usually UTF-8. They have no terminator, and may hold NULs. */

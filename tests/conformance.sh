@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Usage: tests/conformance.sh least|quick|full TEMPRA PYTHON [OPTION...]
+# Usage: tests/conformance.sh least|quick|full|newest TEMPRA PYTHON [OPTION...]
 # Runs ONNX's backend cases, which PYTHON's onnx package holds, and the table of shapes through
 # `tempra test`. TEMPRA_TEST_TARGETS replaces the main targets, and OPTIONs go to every run.
 set -u
-if (($# < 3)) || [[ $1 != least && $1 != quick && $1 != full ]]; then
+if (($# < 3)) || [[ $1 != least && $1 != quick && $1 != full && $1 != newest ]]; then
     sed -n '2s/^# //p' "$0" >&2
     exit 2
 fi
@@ -62,6 +62,28 @@ portable() {
         --runner "qemu-x86_64 -cpu Haswell"
     check "portable on the first x86-64" "${cases[@]}" --sample 67 --cc "cc -DTEMPRA_NO_AVX512" \
         --runner "qemu-x86_64 -cpu qemu64"
+}
+
+# The newest onnx has an environment of its own, which borrows whatever else it can from PYTHON's.
+generate_newest_cases() {
+    local purelib='import sysconfig; print(sysconfig.get_path("purelib"))'
+    "$python" -m venv --without-pip "$1/venv" &&
+        "$python" -c "$purelib" >"$("$1/venv/bin/python" -c "$purelib")/borrowed.pth" &&
+        "$1/venv/bin/python" -m pip install --quiet --no-compile --upgrade onnx &&
+        "$1/venv/bin/python" "$root/tests/newest_cases.py" "$data/node" "$1/cases"
+}
+
+# Errata reach the project here, since onnx corrects cases without a new opset.
+newest() {
+    local folder known=(--expectations "$root/tests/newest_expectations.txt")
+    folder=$(mktemp -d)
+    step "generating the node cases of the newest onnx" generate_newest_cases "$folder"
+    step "all of them in the evaluator" "$tempra" test "$folder/cases" --evaluate "${known[@]}" \
+        "${options[@]}"
+    step "a sample of the new and changed ones on native" "$tempra" test "$folder/cases/new" \
+        --sample "${TEMPRA_NEWEST_SAMPLE:-6}" --target native --cc "${CC:-cc} $warnings" "${known[@]}" \
+        "${options[@]}"
+    rm -rf "$folder"
 }
 
 # clang gives its warnings before it optimises, and `portable` has the code of every x86-64.
@@ -143,7 +165,9 @@ full() {
     fi
 }
 
-check "backend cases in the evaluator" "${backend[@]}" --evaluate
-check_gradients "their gradients in the evaluator" "${backend[@]}" --evaluate
+if [ "$level" != newest ]; then
+    check "backend cases in the evaluator" "${backend[@]}" --evaluate
+    check_gradients "their gradients in the evaluator" "${backend[@]}" --evaluate
+fi
 "$level"
 finish

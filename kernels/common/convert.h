@@ -175,15 +175,41 @@ static inline uint8_t to_float8_e8m0fnu(float x) {
     return (uint8_t)(bits < 0x600000 ? 0 : (bits + 0x400000) >> 23);
 }
 
-static inline float from_float4_e2m1fn(uint8_t b) {
-    const float magnitude = widen_magnitude(b & 7U, 1, 1);
-    return b & 8 ? -magnitude : magnitude;
+/* Formats below 8 bits have neither infinity nor NaN. `sign` is their highest bit. */
+static inline float from_finite(uint8_t b, uint32_t sign, int mantissa_bits, int bias) {
+    const float magnitude = widen_magnitude(b & (sign - 1), mantissa_bits, bias);
+    return b & sign ? -magnitude : magnitude;
 }
 
-/* This format has neither infinity nor NaN. It saturates, and NaN gives negative zero. */
+/* It saturates, and NaN gives negative zero. */
+static inline uint8_t to_finite(float x, uint32_t sign, int mantissa_bits, int bias) {
+    const uint32_t code = narrow_magnitude(x, mantissa_bits, bias);
+    return (uint8_t)(isnan(x) ? sign
+                              : (bits_of_float(x) >> 31) * sign | (code < sign ? code : sign - 1));
+}
+
+static inline float from_float6_e2m3fn(uint8_t b) {
+    return from_finite(b, 32, 3, 1);
+}
+
+static inline uint8_t to_float6_e2m3fn(float x) {
+    return to_finite(x, 32, 3, 1);
+}
+
+static inline float from_float6_e3m2fn(uint8_t b) {
+    return from_finite(b, 32, 2, 3);
+}
+
+static inline uint8_t to_float6_e3m2fn(float x) {
+    return to_finite(x, 32, 2, 3);
+}
+
+static inline float from_float4_e2m1fn(uint8_t b) {
+    return from_finite(b, 8, 1, 1);
+}
+
 static inline uint8_t to_float4_e2m1fn(float x) {
-    const uint32_t code = narrow_magnitude(x, 1, 1);
-    return (uint8_t)(isnan(x) ? 8 : (bits_of_float(x) >> 28 & 8) | (code > 7 ? 7 : code));
+    return to_finite(x, 8, 1, 1);
 }
 
 #endif

@@ -115,9 +115,10 @@ static inline double min_double(double a, double b) {
     return a < b || isnan(a) ? a : b;
 }
 
+/* Has the sign of the divisor, even if it is zero. */
 static inline double modulo_double(double a, double b) {
     const double rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    return rest == 0 ? copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 static inline float sigmoid_float(float x) {

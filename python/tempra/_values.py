@@ -24,6 +24,7 @@ _TYPES = {
     16: "bfloat16", 17: "float8_e4m3fn float8e4m3fn", 18: "float8_e4m3fnuz float8e4m3fnuz",
     19: "float8_e5m2 float8e5m2", 20: "float8_e5m2fnuz float8e5m2fnuz", 21: "uint4", 22: "int4",
     23: "float4_e2m1fn float4e2m1", 24: "float8_e8m0fnu float8e8m0", 25: "uint2", 26: "int2",
+    27: "float6_e2m3fn float6e2m3", 28: "float6_e3m2fn float6e3m2",
 }  # fmt: skip
 _NUMBERS = {names.split()[0]: number for number, names in _TYPES.items()}
 _FIRST_OF_ML_DTYPES = 16

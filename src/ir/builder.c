@@ -276,11 +276,27 @@ static Size bind_symbol(Builder *b, Value scalar, int64_t lowest, const Size *bo
     return node->symbols[0];
 }
 
+// Whether the value is its first operand plus a small constant.
+static bool adds_little(Value value, int64_t *amount) {
+    Scalar given;
+    if (value->type != TYPE_I64 || (!is_map(value, MAP_ADD) && !is_map(value, MAP_SUB)) ||
+        !is_uniform(value->inputs[1], &given) || given.i < -MAX_SYMBOLIC_ITEMS ||
+        given.i > MAX_SYMBOLIC_ITEMS)
+        return false;
+    *amount = is_map(value, MAP_ADD) ? given.i : -given.i;
+    return true;
+}
+
 Size value_size(Builder *b, Value value, int64_t index) {
     const Size count = shape_count(value->shape);
     require_at_most(b, fixed(index + 1), count, "a tensor of sizes has too few items");
+    // One symbol serves both i and i + 1, so that the gap between them is known.
+    int64_t offset = 0;
+    for (int64_t more; adds_little(value, &more); offset += more)
+        value = value->inputs[0];
     const Value flat = build_reshape(b, value, SHAPE(count));
-    return bind_symbol(b, build_slice_at(b, flat, 0, fixed(index)), -MAX_FOUND_SIZE, NULL);
+    const Value item = build_slice_at(b, flat, 0, fixed(index));
+    return size_plus(bind_symbol(b, item, -MAX_FOUND_SIZE, NULL), offset);
 }
 
 Size value_length(Builder *b, Value value, int64_t index) {

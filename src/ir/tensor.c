@@ -68,6 +68,8 @@ static float widen(Type type, uint16_t bits) {
     case TYPE_F8E5M2: return from_float8_e5m2((uint8_t)bits);
     case TYPE_F8E5M2FNUZ: return from_float8_e5m2fnuz((uint8_t)bits);
     case TYPE_F8E8M0: return from_float8_e8m0fnu((uint8_t)bits);
+    case TYPE_F6E2M3: return from_float6_e2m3fn((uint8_t)bits);
+    case TYPE_F6E3M2: return from_float6_e3m2fn((uint8_t)bits);
     default: return from_float4_e2m1fn((uint8_t)bits);
     }
 }
@@ -81,6 +83,8 @@ static uint16_t narrow(Type type, float x) {
     case TYPE_F8E5M2: return to_float8_e5m2(x);
     case TYPE_F8E5M2FNUZ: return to_float8_e5m2fnuz(x);
     case TYPE_F8E8M0: return to_float8_e8m0fnu(x);
+    case TYPE_F6E2M3: return to_float6_e2m3fn(x);
+    case TYPE_F6E3M2: return to_float6_e3m2fn(x);
     default: return to_float4_e2m1fn(x);
     }
 }

@@ -31,6 +31,8 @@ ADAPT(float8_e4m3fn, uint8_t)
 ADAPT(float8_e4m3fnuz, uint8_t)
 ADAPT(float8_e5m2, uint8_t)
 ADAPT(float8_e5m2fnuz, uint8_t)
+ADAPT(float6_e2m3fn, uint8_t)
+ADAPT(float6_e3m2fn, uint8_t)
 ADAPT(float4_e2m1fn, uint8_t)
 
 #define FUNCTIONS(name) #name, widen_##name, narrow_##name
@@ -41,6 +43,8 @@ static const Format formats[] = {
     {FUNCTIONS(float8_e4m3fnuz), 3, 8, 0x80, 0x7f, 0x80, false},
     {FUNCTIONS(float8_e5m2), 2, 15, 0x80, 0x7b, 0x7c, true},
     {FUNCTIONS(float8_e5m2fnuz), 2, 16, 0x80, 0x7f, 0x80, false},
+    {FUNCTIONS(float6_e2m3fn), 3, 1, 32, 31, 31, true},
+    {FUNCTIONS(float6_e3m2fn), 2, 3, 32, 31, 31, true},
     {FUNCTIONS(float4_e2m1fn), 1, 1, 8, 7, 7, true},
 };
 enum { FORMAT_COUNT = sizeof formats / sizeof *formats };

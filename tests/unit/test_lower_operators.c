@@ -287,7 +287,7 @@ static void withdrawn_operators_and_bad_attributes(void) {
           {13, "Softmax", "axis=2", "float32[1,1] 1", "!axis 2 is out of range"},
           {13, "Transpose", "perm=[0,0]", "float32[1,1] 1", "!not a permutation"},
           {14, "Add", "", "float32[1] 1", "!at least 2 inputs"},
-          {28, "Relu", "", "float32[1] 1", "!opset 28 is newer than 27"},
+          {30, "Relu", "", "float32[1] 1", "!export the model at opset 29 or lower"},
           {13, "Gelu", "", "float32[1] 1", "!not part of opset 13"});
 }
 // clang-format on

@@ -168,6 +168,7 @@ static bool may_drop_nan(const Nest *nest, int t) {
         if (term->kind == TERM_MAP) {
             const bool passes = op == MAP_ADD || op == MAP_SUB || op == MAP_MUL || op == MAP_DIV ||
                                 op == MAP_MAX || op == MAP_EXP || op == MAP_LOG ||
+                                op == MAP_LOG1P || op == MAP_FLOOR ||
                                 (op == MAP_CAST && is_half(term->type));
             spread[later] = passes ? widest : NOWHERE;
         } else if (term->kind == TERM_REDUCE) {

@@ -98,7 +98,9 @@ const String *read_strings(Reader *reader, Bytes message, uint32_t number, size_
 Type read_element_type(Reader *reader, Bytes message, uint32_t number) {
     const int64_t type = wire_integer(reader->arena, message, number);
     if (type < 0 || type >= TYPE_COUNT)
-        UNSUPPORTED(reader, "element type %" PRId64 " is not one that this version of Tempra knows",
+        UNSUPPORTED(reader,
+                    "element type %" PRId64 " is not one that this version of Tempra knows; export "
+                    "the model at IR version 14 or lower",
                     type);
     return (Type)type;
 }

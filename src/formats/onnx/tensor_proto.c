@@ -40,6 +40,18 @@ static Bytes read_booleans(Arena *arena, Bytes message) {
     return (Bytes){flags, wide.length / 4};
 }
 
+// Elements of 6 bits take an int32 each, where narrower ones share it.
+static Bytes read_six_bit_codes(Arena *arena, Bytes message) {
+    const Bytes codes = wire_numbers(arena, message, TENSOR_INT32_DATA, WIRE_VARINT, 1);
+    unsigned char *packed = NEW_ARRAY(arena, unsigned char, codes.length + 1);
+    for (size_t i = 0; i < codes.length; i++) {
+        const unsigned placed = (codes.data[i] & 63U) << i * 6 % 8;
+        packed[i * 6 / 8] |= (unsigned char)placed;
+        packed[i * 6 / 8 + 1] |= (unsigned char)(placed >> 8);
+    }
+    return (Bytes){packed, (codes.length * 6 + 7) / 8};
+}
+
 // Gives the type's own field in the layout of raw_data.
 static Bytes read_typed_data(Arena *arena, Bytes message, Type type) {
     const size_t bytes = type_bytes(type);
@@ -51,6 +63,8 @@ static Bytes read_typed_data(Arena *arena, Bytes message, Type type) {
     case TYPE_I64: return wire_numbers(arena, message, TENSOR_INT64_DATA, WIRE_VARINT, bytes);
     case TYPE_U32:
     case TYPE_U64: return wire_numbers(arena, message, TENSOR_UINT64_DATA, WIRE_VARINT, bytes);
+    case TYPE_F6E2M3:
+    case TYPE_F6E3M2: return read_six_bit_codes(arena, message);
     case TYPE_BOOL: return read_booleans(arena, message);
     default: return wire_numbers(arena, message, TENSOR_INT32_DATA, WIRE_VARINT, bytes);
     }
@@ -163,7 +177,10 @@ static Tensor unpack(Arena *arena, const OnnxTensor *stored) {
     const bool is_signed = type_is_signed(tensor.type);
     unsigned char *items = tensor.data;
     for (int64_t i = 0, count = tensor_count(&tensor); i < count; i++) {
-        const uint64_t code = (uint64_t)stored->packed.data[i * bits / 8] >> (i * bits % 8);
+        // An element of 6 bits may end in the next byte.
+        const uint64_t first = stored->packed.data[i * bits / 8],
+                       last = stored->packed.data[((i + 1) * bits - 1) / 8];
+        const uint64_t code = (first | last << 8) >> (i * bits % 8);
         items[i] = is_signed ? (unsigned char)wrap_signed(code, bits)
                              : (unsigned char)wrap_unsigned(code, bits);
     }

@@ -105,6 +105,24 @@ int64_t need_fixed(Op *op, Size size, const char *what) {
     ask(op, &trace, what);
 }
 
+static bool inputs_decide(Op *op, Size size) {
+    Trace trace = trace_new(op->b);
+    Strings inputs = {0};
+    size_visit(size, reach_atom, &trace);
+    trace_finish(&trace, &inputs, NULL);
+    return inputs.count && !trace.varies;
+}
+
+int64_t need_length(Op *op, Size length, const char *what) {
+    const int64_t most = size_highest(length);
+    if (!op->b->graph->parent || !size_is_found(length) || most > (int64_t)2 * MAX_RANK ||
+        inputs_decide(op, length))
+        return need_fixed(op, length, what);
+    require_equal(op->b, length, fixed(most),
+                  arena_printf(op->arena, "%s must be %d in every iteration", what, (int)most));
+    return most;
+}
+
 static bool is_flag_or_shape(Value given) {
     const Size count = shape_count(given->shape);
     if (given->type == TYPE_I64 && rank_of(given) == 1)

@@ -86,11 +86,19 @@ Value give_all(Op *op, const Item *items) {
 static int list_length(Op *op, int index, Value list) {
     if (!type_is_integer(list->type) && op->opset >= 6)
         INVALID(op, "input %d must hold integers, not %s", index, type_name(list->type));
-    const int64_t count = need_fixed(op, shape_count(list->shape),
-                                     arena_printf(op->arena, "the length of input %d", index));
+    const int64_t count = need_length(op, shape_count(list->shape),
+                                      arena_printf(op->arena, "the length of input %d", index));
     if (count > max_int(MAX_EAGER_ITEMS, op->output_count))
         INVALID(op, "input %d has %" PRId64 " items, far more than expected", index, count);
     return (int)count;
+}
+
+void expect_length(Op *op, int index, int length) {
+    if (!has_input(op, index) || shape_is_fixed(stored_input(op, index)->shape))
+        return;
+    Item *inputs = arena_copy(op->arena, op->inputs, (size_t)op->input_count * sizeof *inputs);
+    inputs[index].tensor = build_reshape(op->b, inputs[index].tensor, SHAPE(fixed(length)));
+    op->inputs = inputs;
 }
 
 Integers constant_integers(Op *op, int index, const char *what) {
@@ -113,10 +121,12 @@ static Sizes fixed_sizes(Op *op, Integers integers) {
 }
 
 Sizes input_sizes(Op *op, int index) {
-    const Value list = stored_input(op, index);
+    Value list = stored_input(op, index);
     const int count = list_length(op, index, list);
     if (list->known)
         return fixed_sizes(op, constant_integers(op, index, "a list of sizes"));
+    if (!shape_is_fixed(list->shape))
+        list = build_reshape(op->b, list, SHAPE(fixed(count)));
     Size *items = NEW_ARRAY(op->arena, Size, count);
     if (!value_contents(build_cast(op->b, list, TYPE_I64), items))
         for (int i = 0; i < count; i++)

@@ -113,6 +113,12 @@ int64_t need_fixed(Op *op, Size size, const char *what);
 Integers constant_integers(Op *op, int index, const char *what);
 // For a rank that differs only if a size is 1: requires that it is not, and tells InputNeeds.
 void assume_not_one(Op *op, Size size, const char *what);
+// The length of a list. Within a loop it may be that of a slice such as offsets[i : i + 1], which
+// is fixed unless the end of the data cuts it short. The run then checks that it is whole.
+int64_t need_length(Op *op, Size length, const char *what);
+// For a list whose length follows from the other operands: if that of the input is not fixed, the
+// run checks it instead.
+void expect_length(Op *op, int index, int length);
 // For what decides only sizes, and so may be found mid-run. Only its length must be fixed.
 Sizes input_sizes(Op *op, int index);
 Size input_size(Op *op, int index);

@@ -13,12 +13,12 @@ static const Family *const families[] = {
 #undef FAMILY
 };
 
-// The versions of onnx 1.22.
+// The versions of onnx 1.24.
 static const struct {
     const char *domain;
     int newest;
 } domains[] = {
-    {"", 27},         {"ai.onnx.ml", 5},    {"ai.onnx.preview", 1}, {"ai.onnx.preview.training", 1},
+    {"", 29},         {"ai.onnx.ml", 5},    {"ai.onnx.preview", 1}, {"ai.onnx.preview.training", 1},
     {"ai.tempra", 1}, {"com.microsoft", 1}, {TFLITE_DOMAIN, 1},     {TFLITE_CUSTOM_DOMAIN, 1},
 };
 
@@ -63,10 +63,7 @@ const Operator *operator_find(const Table *index, const char *domain, const char
         if (opset >= row->first && opset <= (row->last ? row->last : newest_opset(domain)))
             return row;
     }
-    if (newest_opset(domain) && opset > newest_opset(domain))
-        *reason = arena_printf(index->arena, "opset %" PRId64 " is newer than %d, the last known",
-                               opset, newest_opset(domain));
-    else if (known && !opset)
+    if (known && !opset)
         *reason = "the model does not import its domain";
     else if (known)
         *reason = arena_printf(index->arena, "it is not part of opset %" PRId64, opset);

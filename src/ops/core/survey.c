@@ -11,7 +11,7 @@ enum { MOST_LISTED = 100 };
 
 typedef struct {
     const char *domain, *op_type;
-    const char *reason; // Such as "opset 28 is newer than 27, the last known"; or "".
+    const char *reason; // Such as "it is not part of opset 9"; or "".
     int64_t count;      // Nodes in the file: one in a function counts once.
 } UnsupportedOperator;
 
@@ -34,12 +34,23 @@ Catalog catalog_new(Arena *arena, const OnnxModel *model, const Bindings *bindin
     return catalog;
 }
 
-Definition catalog_find(const Catalog *catalog, const OnnxFunction *within, const OnnxNode *node) {
-    const OnnxModel *model = catalog->model;
+// 0 if there is none.
+static int64_t opset_in_force(const OnnxModel *model, const OnnxFunction *within,
+                              const OnnxNode *node) {
     int64_t opset =
         within ? onnx_opset_version(within->opsets, within->opset_count, node->domain) : 0;
     if (!opset)
         opset = onnx_opset_version(model->opsets, model->opset_count, node->domain);
+    // Exporters forget to import other domains, and ONNX Runtime then takes the newest. In the
+    // default domain, the opset decides too much of an operator's meaning to be assumed.
+    if (!opset && *node->domain)
+        opset = newest_opset(node->domain);
+    return opset;
+}
+
+Definition catalog_find(const Catalog *catalog, const OnnxFunction *within, const OnnxNode *node) {
+    const OnnxModel *model = catalog->model;
+    const int64_t opset = opset_in_force(model, within, node);
     Definition found = {.row = custom_row(catalog->operators.arena, catalog->bindings, node)};
     if (found.row)
         return found;
@@ -74,7 +85,21 @@ typedef struct {
     VECTOR(UnsupportedOperator *) missing;
 } Survey;
 
-static void note_missing(Survey *survey, const OnnxNode *node, const char *reason) {
+// Such an opset may have changed any operator, so naming them all would mislead.
+static void refuse_newer_opset(const Survey *survey, const OnnxFunction *within,
+                               const OnnxNode *node) {
+    const int64_t opset = opset_in_force(survey->catalog.model, within, node);
+    const int newest = newest_opset(node->domain);
+    if (newest && opset > newest)
+        fail(arena_errors(survey->arena), ERROR_UNSUPPORTED,
+             "opset %" PRId64 "%s%s is newer than %d, the last that this version of Tempra knows; "
+             "export the model at opset %d or lower",
+             opset, *node->domain ? " of " : "", node->domain, newest, newest);
+}
+
+static void note_missing(Survey *survey, const OnnxFunction *within, const OnnxNode *node,
+                         const char *reason) {
+    refuse_newer_opset(survey, within, node);
     const Text key = key_of(survey->arena, node->domain, node->op_type, reason);
     UnsupportedOperator *entry = table_find(&survey->listed, key.data, key.length);
     if (!entry) {
@@ -138,7 +163,7 @@ static Extent survey_graph(Survey *survey, const OnnxGraph *graph, const OnnxFun
         if (found.function)
             include(survey, &extent, survey_function(survey, found.function, depth + 1));
         else if (!found.row)
-            note_missing(survey, node, found.reason);
+            note_missing(survey, within, node, found.reason);
         survey_attributes(survey, node->attributes, node->attribute_count, within, depth, &extent);
     }
     return extent;

@@ -111,6 +111,19 @@ static Value gelu(Op *op) {
                                                        : gelu_exact(op, input(op, 0));
 }
 
+// Multiplies the activated gate by the second input, which does not broadcast.
+static Value gated(Op *op, Value gate) {
+    return mul(op, gate, build_coerce(op->b, input(op, 1), gate->shape));
+}
+
+static Value gelu_gated_unit(Op *op) {
+    return gated(op, gelu(op));
+}
+
+static Value swish_gated_unit(Op *op) {
+    return gated(op, swish(op));
+}
+
 static Value shrink(Op *op) {
     const Value given = input(op, 0), x = as_real(op, given);
     const double bias = attr_float(op, "bias", 0), limit = attr_float(op, "lambd", 0.5);
@@ -142,6 +155,7 @@ static const Operator rows[] = {
     OPERATOR("Celu", 12, celu, {1, 1}, "alpha", WIDEN),
     OPERATOR("Clip", 1, clip, {1, 3}, "min<11 max<11", WIDEN),
     OPERATOR("Elu", 1, elu, {1, 1}, "alpha", WIDEN),
+    OPERATOR("GeGLU", 29, gelu_gated_unit, {2, 2}, "approximate", WIDEN),
     OPERATOR("Gelu", 20, gelu, {1, 1}, "approximate", WIDEN),
     OPERATOR("HardSigmoid", 1, hard_sigmoid, {1, 1}, "alpha beta", WIDEN),
     OPERATOR("HardSwish", 14, hard_swish, {1, 1}, "", WIDEN),
@@ -152,6 +166,7 @@ static const Operator rows[] = {
     OPERATOR("Selu", 1, selu, {1, 1}, "alpha gamma", WIDEN),
     OPERATOR("Shrink", 9, shrink, {1, 1}, "bias lambd", WIDEN),
     OPERATOR("Softsign", 1, softsign, {1, 1}, "", WIDEN),
+    OPERATOR("SwiGLU", 28, swish_gated_unit, {2, 2}, "alpha", WIDEN),
     OPERATOR("Swish", 24, swish, {1, 1}, "alpha", WIDEN),
     OPERATOR("ThresholdedRelu", 1, thresholded_relu, {1, 1}, "alpha", WIDEN),
 };

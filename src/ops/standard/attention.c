@@ -219,15 +219,32 @@ static Value gate_input(Op *op, int index, bool used, Size heads, Value keys) {
                         SHAPE(dim_of(keys, 0), dim_of(gate, 1), dim_of(keys, 2), dim_of(gate, 3)));
 }
 
+// Each head of x as often as makes this many, with the copies side by side.
+static Value repeated_heads(Op *op, Value x, Size heads) {
+    if (size_equal(heads, dim_of(x, 1)))
+        return x;
+    const Value apart = insert_axes(op, x, 1U << 2);
+    const Shape shape = shape_with(op->arena, apart->shape, 2, size_div(heads, dim_of(x, 1)));
+    return merge_axes(op, build_broadcast(op->b, apart, shape), 1, 3);
+}
+
 static Value linear_attention(Op *op) {
     enum { GATED_DELTA, GATED, DELTA, LINEAR };
     const int rule = attr_choice(op, "update_rule", "gated_delta gated delta linear");
-    const Size heads = attr_count(op, "kv_num_heads", 0);
+    const Size query_heads = attr_count(op, "q_num_heads", 0),
+               key_heads = attr_count(op, "kv_num_heads", 0);
+    const bool shares_keys = attr_int(op, "v_num_heads", 0) != 0;
+    const Size heads = shares_keys ? attr_count(op, "v_num_heads", 0) : key_heads;
+    if (shares_keys && (!size_equal(query_heads, key_heads) || heads.constant % key_heads.constant))
+        INVALID(
+            op,
+            "'v_num_heads' must be a multiple of 'kv_num_heads', and 'q_num_heads' equal to that");
     const Value queries =
-        split_heads(op, ranked_input(op, 0, 3, 3), attr_count(op, "q_num_heads", 0));
+        repeated_heads(op, split_heads(op, ranked_input(op, 0, 3, 3), query_heads),
+                       shares_keys ? heads : query_heads);
     const Size batch = dim_of(queries, 0), steps = dim_of(queries, 2), depth = dim_of(queries, 3);
-    const Value keys = build_coerce(op->b, split_heads(op, ranked_input(op, 1, 3, 3), heads),
-                                    SHAPE(batch, heads, steps, depth));
+    Value keys = repeated_heads(op, split_heads(op, ranked_input(op, 1, 3, 3), key_heads), heads);
+    keys = build_coerce(op->b, keys, SHAPE(batch, heads, steps, depth));
     Value values = split_heads(op, ranked_input(op, 2, 3, 3), heads);
     values = build_coerce(op->b, values, SHAPE(batch, heads, steps, dim_of(values, 3)));
     const Value decay = gate_input(op, 4, rule == GATED || rule == GATED_DELTA, heads, keys);
@@ -248,11 +265,15 @@ static Value linear_attention(Op *op) {
         value = mul(op, at_step(op, rate, &loop), sub(op, value, build_matmul(op->b, key, state)));
     state = add(op, state, mul(op, build_transpose(op->b, key), value));
     const Value read = drop_axes(op, grouped_product(op, at_step(op, queries, &loop), state), 4);
-    const Value results = loop_end(op->b, &loop, &state, &read, 1);
+    const Value results =
+        loop_end(op->b, &loop, &state, (Value[]){read, state}, 1 + wants_output(op, 2));
 
-    set_output(op, 1,
-               cast(op, build_result(op->b, results, 0),
-                    has_input(op, 3) ? stored_input(op, 3)->type : op->result_type));
+    const Type state_type = has_input(op, 3) ? stored_input(op, 3)->type : op->result_type;
+    set_output(op, 1, cast(op, build_result(op->b, results, 0), state_type));
+    if (wants_output(op, 2))
+        set_output(
+            op, 2,
+            cast(op, build_move_axis(op->b, build_result(op->b, results, 2), 0, 1), state_type));
     const Value y = merge_heads(op, build_move_axis(op->b, build_result(op->b, results, 1), 0, 2));
     return mul(op, y, score_scale(op, y, depth, true));
 }
@@ -335,7 +356,8 @@ static Value tensor_scatter(Op *op) {
 
 static Value causal_conv_with_state(Op *op) {
     const Value x = ranked_input(op, 0, 3, 3), w = ranked_input(op, 1, 3, 3);
-    const Size length = dim_of(x, 2), kept = size_plus(dim_of(w, 2), -1);
+    const Size length = dim_of(x, 2), dilation = attr_count(op, "dilation", 1);
+    const Size kept = size_mul(size_plus(dim_of(w, 2), -1), dilation);
     require_at_most(op->b, fixed(0), kept, "the kernel is empty");
     const int64_t channels = need_fixed(op, dim_of(w, 0), "the number of channels");
     if (channels > INT32_MAX)
@@ -347,7 +369,7 @@ static Value causal_conv_with_state(Op *op) {
         build_concat(op->b, (Value[]){channels_last(op, past), channels_last(op, x)}, 2, 1);
     const Value present = build_part(op->b, whole, 1, length, kept);
     set_output(op, 1, cast(op, channels_first(op, present), op->result_type));
-    const Window window = {dim_of(w, 2), fixed(1), fixed(1), fixed(0)};
+    const Window window = {dim_of(w, 2), fixed(1), dilation, fixed(0)};
     Value y = build_conv(op->b, whole, build_permute(op->b, w, (int[]){2, 1, 0}), (int)channels,
                          &window, &length);
     if (optional_input(op, 2))
@@ -362,12 +384,13 @@ static const Operator rows[] = {
              "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode "
              "right_window_size scale softcap softmax_precision",
              WIDEN, .outputs = 4, .note = "A query that may see no key gives zeros."),
-    OPERATOR("CausalConvWithState", 27, causal_conv_with_state, {2, 4}, "activation", WIDEN,
-             .outputs = 2),
+    OPERATOR("CausalConvWithState", 27, causal_conv_with_state, {2, 4}, "activation dilation",
+             WIDEN, .outputs = 2),
     OPERATOR("FlexAttention", 1, flex_attention, {3, 3},
              "prob_mod scale score_mod softmax_precision", WIDEN, .domain = "ai.onnx.preview"),
     OPERATOR("LinearAttention", 27, linear_attention, {3, 6},
-             "chunk_size kv_num_heads q_num_heads scale update_rule", WIDEN, .outputs = 2),
+             "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads", WIDEN,
+             .outputs = 3),
     OPERATOR("RotaryEmbedding", 23, rotary_embedding, {3, 4},
              "interleaved num_heads rotary_embedding_dim", WIDEN),
     OPERATOR("TensorScatter", 24, tensor_scatter, {2, 3}, "axis mode"),

@@ -78,15 +78,53 @@ static Value gather_nd(Op *op) {
     return view_reshaped(op->b, picked, picked_shape(op, data, indices, end));
 }
 
-static MapOp scatter_reduction(Op *op) {
+// Rounds down. The sum itself may overflow, so each term is divided first, and the remainders are
+// added up apart.
+static Value integer_mean(Op *op, Value data, Value indices, Value updates, int axis,
+                          Value counts) {
+    const Shape reached = shape_with(op->arena, indices->shape, axis, dim_of(data, axis));
+    const Value terms[] = {data, updates};
+    const Value divisors[] = {
+        counts, build_gather(op->b, view_corner(op->b, counts, reached), indices, axis)};
+    Value quotients[2], remainders[2];
+    for (int i = 0; i < 2; i++) {
+        const Value x = cast(op, terms[i], counts->type);
+        const Value overshot = is_negative(op, build_binary(op->b, MAP_REMAINDER, x, divisors[i]));
+        quotients[i] = sub(op, divide(op, x, divisors[i]), cast(op, overshot, x->type));
+        remainders[i] = build_binary(op->b, MAP_MODULO, x, divisors[i]);
+    }
+    const Value whole = build_scatter(op->b, MAP_ADD, quotients[0], indices, quotients[1], axis);
+    const Value rest = build_scatter(op->b, MAP_ADD, remainders[0], indices, remainders[1], axis);
+    return add(op, whole, divide(op, rest, counts));
+}
+
+// The mean of each element and its updates.
+static Value scattered_mean(Op *op, Value data, Value indices, Value updates, int axis) {
+    const bool is_real = type_is_float(data->type);
+    if ((!is_real && !type_is_integer(data->type)) || updates->type != data->type)
+        INVALID(op, "a mean needs numbers of one type, not %s and %s", type_name(data->type),
+                type_name(updates->type));
+    const Type counted = is_real ? TYPE_I32 : data->type == TYPE_U64 ? TYPE_U64 : TYPE_I64;
+    const Value counts = build_scatter(op->b, MAP_ADD, filled(op, counted, data->shape, 1), indices,
+                                       filled(op, counted, updates->shape, 1), axis);
+    if (!is_real)
+        return cast(op, integer_mean(op, data, indices, updates, axis, counts), data->type);
+    const Value sums = build_scatter(op->b, MAP_ADD, build_widen(op->b, data), indices,
+                                     build_widen(op->b, updates), axis);
+    return cast(op, divide(op, sums, cast(op, counts, sums->type)), data->type);
+}
+
+static Value scattered(Op *op, Value data, Value indices, Value updates, int axis) {
     static const MapOp maps[] = {MAP_SELECT, MAP_ADD, MAP_MUL, MAP_MAX, MAP_MIN};
-    return maps[attr_choice(op, "reduction", "none add mul max min")];
+    const size_t reduction = (size_t)attr_choice(op, "reduction", "none add mul max min mean");
+    return reduction < COUNT_OF(maps)
+               ? build_scatter(op->b, maps[reduction], data, indices, updates, axis)
+               : scattered_mean(op, data, indices, updates, axis);
 }
 
 static Value scatter_elements(Op *op) {
     const Value data = input(op, 0);
-    return build_scatter(op->b, scatter_reduction(op), data, input(op, 1), input(op, 2),
-                         attr_axis(op, "axis", 0, rank_of(data)));
+    return scattered(op, data, input(op, 1), input(op, 2), attr_axis(op, "axis", 0, rank_of(data)));
 }
 
 static Value scatter_nd(Op *op) {
@@ -97,9 +135,8 @@ static Value scatter_nd(Op *op) {
     const Shape shape = shape_with(op->arena, table->shape, 0, shape_count(flat->shape));
     const Value updates = build_coerce(op->b, input(op, 2), picked_shape(op, data, indices, end));
     const Value result =
-        build_scatter(op->b, scatter_reduction(op), table,
-                      view_broadcast(op->b, along_axis(op, flat, 0, shape.rank), shape),
-                      view_reshaped(op->b, updates, shape), 0);
+        scattered(op, table, view_broadcast(op->b, along_axis(op, flat, 0, shape.rank), shape),
+                  view_reshaped(op->b, updates, shape), 0);
     return view_reshaped(op->b, result, data->shape);
 }
 

@@ -17,10 +17,12 @@ static Value matmul(Op *op) {
 // Narrow weights are transposed before they are widened, so that the transpose folds.
 static Value gemm_operand(Op *op, int index, const char *flag) {
     const Value x = stored_input(op, index);
-    if (rank_of(x) != 2)
-        INVALID(op, "input %d must be a matrix, but its shape is %s", index,
-                shape_text(op->arena, x->shape));
-    return build_widen(op->b, attr_flag(op, flag, false) ? build_transpose(op->b, x) : x);
+    const bool any_rank = index == 0 && op->opset >= 29;
+    if (any_rank ? !rank_of(x) : rank_of(x) != 2)
+        INVALID(op, "input %d must be a %s, but its shape is %s", index,
+                any_rank ? "vector or have more axes" : "matrix", shape_text(op->arena, x->shape));
+    return build_widen(
+        op->b, rank_of(x) > 1 && attr_flag(op, flag, false) ? build_transpose(op->b, x) : x);
 }
 
 static Value gemm(Op *op) {
@@ -29,7 +31,7 @@ static Value gemm(Op *op) {
     const Type type = type_is_integer(x->type) && (alpha != floor(alpha) || beta != floor(beta))
                           ? TYPE_F64
                           : x->type;
-    Value result = times(op, cast(op, build_matmul(op->b, x, y), type), alpha);
+    Value result = times(op, cast(op, matrix_product(op, x, y), type), alpha);
     const Value bias = optional_input(op, 2);
     if (bias && beta != 0)
         result =

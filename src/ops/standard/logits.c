@@ -38,15 +38,34 @@ static Value unshifted(Value x, uint32_t axes) {
     return x->inputs[0];
 }
 
+// The powers in log(sum(powers)), or in log_softmax_over()'s spelling of that, which is
+// log1p(sum(powers - ones) + (sum(ones) - 1)) where ones = floor(powers).
+static Value powers_within(Value logarithm, uint32_t *axes) {
+    const bool splits = is_map(logarithm, MAP_LOG1P) && is_map(logarithm->inputs[0], MAP_ADD);
+    if (!splits && !is_map(logarithm, MAP_LOG))
+        return NULL;
+    const Value sum = splits ? logarithm->inputs[0]->inputs[0] : logarithm->inputs[0];
+    const Value terms = summed(sum);
+    *axes = sum->as.axes;
+    if (!splits || !terms)
+        return terms;
+    const Value count = logarithm->inputs[0]->inputs[1];
+    if (!is_map(terms, MAP_SUB) || !is_map(terms->inputs[1], MAP_FLOOR) ||
+        !is_map(count, MAP_ADD) || !is_uniform_real(count->inputs[1], -1) ||
+        summed(count->inputs[0]) != terms->inputs[1] || count->inputs[0]->as.axes != *axes)
+        return NULL;
+    return terms->inputs[0];
+}
+
 // x - log(sum(exp(x))), or x - (log(sum(exp(x - m))) + m).
 static Traced as_log_softmax(Value value) {
     const Value x = value->inputs[0], total = without_broadcast(value->inputs[1]);
     const Value logarithm = is_map(total, MAP_ADD) ? total->inputs[0] : total;
-    const Value powers = is_map(logarithm, MAP_LOG) ? summed(logarithm->inputs[0]) : NULL;
+    uint32_t axes = 0;
+    const Value powers = powers_within(logarithm, &axes);
     if (!powers || !is_map(powers, MAP_EXP))
         return (Traced){0};
     const Value exponent = powers->inputs[0];
-    const uint32_t axes = logarithm->inputs[0]->as.axes;
     const bool matches = logarithm == total
                              ? exponent == x
                              : is_map(exponent, MAP_SUB) && exponent->inputs[0] == x &&

@@ -124,11 +124,13 @@ static Value mean_variance_normalization(Op *op) {
         axes = axis_set(
             op, has_attr(op, "axes") ? attr_ints(op, "axes") : (Integers){3, (int64_t[]){0, 2, 3}},
             rank_of(x));
+    if (op->opset >= 9 && !axes)
+        axes = axis_range(0, rank_of(x));
     const Value centered = sub(op, x, mean_over(op, x, axes));
     if (!attr_flag(op, "normalize_variance", true))
         return centered;
-    return divide(op, centered,
-                  plus(op, apply(op, MAP_SQRT, mean_over(op, square(op, centered), axes)), 1e-9));
+    const Value deviation = apply(op, MAP_SQRT, mean_over(op, square(op, centered), axes));
+    return divide(op, centered, plus(op, deviation, attr_float(op, "epsilon", 1e-9)));
 }
 
 static Value lp_normalization(Op *op) {
@@ -176,7 +178,8 @@ static const Operator rows[] = {
     OPERATOR("LpNormalization", 1, lp_normalization, {1, 1}, "axis p", WIDEN),
     OPERATOR("MeanVarianceNormalization", 1, mean_variance_normalization, {1, 1},
              "across_channels normalize_variance", WIDEN, .last = 8),
-    OPERATOR("MeanVarianceNormalization", 9, mean_variance_normalization, {1, 1}, "axes", WIDEN),
+    OPERATOR("MeanVarianceNormalization", 9, mean_variance_normalization, {1, 1}, "axes epsilon",
+             WIDEN),
     OPERATOR("RMSNormalization", 23, rms_normalization, {2, 2}, "axis epsilon stash_type", WIDEN),
 };
 DEFINE_FAMILY(normalization, rows);

@@ -118,9 +118,9 @@ static Value unpacked(Op *op, Value bytes, Type type, int axis) {
                                             : plus(op, codes, lowest_of(type)));
 }
 
-// A tensor takes a byte for each element, so a large constant of fewer bits is worth packing.
+// A tensor takes a byte for each element, so a large constant of 4 or fewer bits is worth packing.
 static bool wants_packing(Value x) {
-    return type_info(x->type)->bits < 8 && x->folded &&
+    return type_info(x->type)->bits <= 4 && x->folded &&
            shape_count(x->shape).constant > MAX_WIDENED_ITEMS;
 }
 

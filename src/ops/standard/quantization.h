@@ -40,7 +40,7 @@ Value requantized(Op *op, Value sums, Value unit, int scale, Type otherwise);
 Value unpack_fields(Op *op, Value bytes, int bits, int axis);
 // Merges an axis with the next, and keeps the first `count` items.
 Value joined_axes(Op *op, Value x, int axis, Size count);
-// build_take() as float32. A large constant of fewer than 8 bits stays packed in the weights.
+// build_take() as float32. A large constant of 2 or 4 bits stays packed in the weights.
 Value take_widened(Op *op, Value table, Value indices, int axis);
 
 #endif

@@ -1,6 +1,7 @@
 // Reductions, running totals and the softmax family.
 #include "ops/core/formula.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef enum {
@@ -86,14 +87,40 @@ static Value cumulative(Op *op) {
     return reverse ? build_reverse(op->b, x, axis) : x;
 }
 
+// Each prefix's sum is kept relative to its largest element, and is scaled down when that rises.
+static Value log_cumulative_sum_exp(Op *op) {
+    const int axis = attr_axis(op, "axis", 0, rank_of(input(op, 0)));
+    const Value x = build_move_axis(op->b, input(op, 0), axis, 0);
+    const double most = x->type == TYPE_F64 ? DBL_MAX : FLT_MAX;
+    const Value shifts = clamp(op, build_scan(op->b, MAP_MAX, detached(op, x), 0), -most, most);
+    const Value earlier =
+        build_pad_axis(op->b, shifts, scalar_like(op, x, -most), 0, fixed(1), fixed(-1));
+    const Value kept = apply(op, MAP_EXP, sub(op, earlier, shifts));
+    const Value terms = apply(op, MAP_EXP, sub(op, x, shifts));
+    const Value zeros = filled(op, x->type, (Shape){rank_of(x) - 1, x->shape.dims + 1}, 0);
+
+    Loop loop = {.trips = dim_of(x, 0), .carried_count = 1, .initial = &zeros};
+    loop_begin(op->b, &loop);
+    const Value scaled = mul(op, loop.carried[0], pick_along(op, kept, 0, loop.iteration));
+    const Value sum = add(op, scaled, pick_along(op, terms, 0, loop.iteration));
+    const Value sums = build_result(op->b, loop_end(op->b, &loop, &sum, &sum, 1), 1);
+    return build_move_axis(op->b, add(op, apply(op, MAP_LOG, sums), shifts), 0, axis);
+}
+
 Value softmax_over(Op *op, Value x, uint32_t axes) {
     const Value weights = apply(op, MAP_EXP, sub(op, x, detached(op, max_over(op, x, axes))));
     return mul(op, weights, reciprocal(op, sum_over(op, weights, axes)));
 }
 
+// The largest power is 1, and adding the others to it would round away a confident class's small
+// logarithm. So the ones are counted apart, and the first is left to log1p.
 Value log_softmax_over(Op *op, Value x, uint32_t axes) {
     const Value shifted = sub(op, x, detached(op, max_over(op, x, axes)));
-    return sub(op, shifted, apply(op, MAP_LOG, sum_over(op, apply(op, MAP_EXP, shifted), axes)));
+    const Value powers = apply(op, MAP_EXP, shifted),
+                ones = apply(op, MAP_FLOOR, detached(op, powers));
+    const Value rest = sum_over(op, sub(op, powers, ones), axes);
+    const Value others = add(op, rest, plus(op, sum_over(op, ones, axes), -1));
+    return sub(op, shifted, apply(op, MAP_LOG1P, others));
 }
 
 // Before opset 13, every axis from `axis` on belongs to the row.
@@ -141,6 +168,7 @@ static const Operator rows[] = {
     OPERATOR("CumProd", 26, cumulative, {2, 2}, "exclusive reverse", .argument = MAP_MUL),
     OPERATOR("CumSum", 11, cumulative, {2, 2}, "exclusive reverse", .argument = MAP_ADD),
     OPERATOR("Hardmax", 1, hardmax, {1, 1}, "axis", WIDEN),
+    OPERATOR("LogCumSumExp", 29, log_cumulative_sum_exp, {1, 1}, "axis", WIDEN),
     OPERATOR("LogSoftmax", 1, log_softmax, {1, 1}, "axis", WIDEN),
     OPERATOR("Softmax", 1, softmax, {1, 1}, "axis", WIDEN),
 };

@@ -148,6 +148,7 @@ static Value tile_axis(Op *op, Value x, int axis, Size repeats) {
 
 static Value tile(Op *op) {
     Value x = input(op, 0);
+    expect_length(op, 1, rank_of(x));
     const Sizes repeats = input_sizes(op, 1);
     if (repeats.count != rank_of(x))
         INVALID(op, "there are %d repeats, but the shape is %s", repeats.count,
@@ -184,7 +185,9 @@ static Value space_to_depth(Op *op) {
     const Value blocks = replace_axes(
         op, x, 2, 4,
         SHAPE(size_div(dim_of(x, 2), block), block, size_div(dim_of(x, 3), block), block));
-    return replace_axes(op, build_permute(op->b, blocks, (int[]){0, 3, 5, 1, 2, 4}), 1, 4,
+    static const int orders[][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
+    const int *order = orders[attr_choice(op, "mode", "DCR CRD")];
+    return replace_axes(op, build_permute(op->b, blocks, order), 1, 4,
                         SHAPE(size_mul(dim_of(x, 1), size_mul(block, block))));
 }
 
@@ -196,7 +199,7 @@ static const Operator rows[] = {
     OPERATOR("Reshape", 1, reshape, {1, 2}, "shape<5 allowzero", MOVES_FIRST),
     OPERATOR("Shape", 1, shape_operator, {1, 1}, "start end", MEASURES),
     OPERATOR("Size", 1, size_operator, {1, 1}, "", MEASURES),
-    OPERATOR("SpaceToDepth", 1, space_to_depth, {1, 1}, "blocksize", MOVES_FIRST),
+    OPERATOR("SpaceToDepth", 1, space_to_depth, {1, 1}, "blocksize mode", MOVES_FIRST),
     OPERATOR("Squeeze", 1, squeeze, {1, 2}, "axes<13", MOVES_FIRST),
     OPERATOR("Tile", 1, tile_one_axis, {3, 3}, "", MOVES_FIRST, .last = 5),
     OPERATOR("Tile", 6, tile, {2, 2}, "", MOVES_FIRST),

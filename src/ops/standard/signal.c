@@ -147,18 +147,21 @@ static Value in_output_type(Op *op, Value y) {
     return cast(op, y, attr_type(op, "output_datatype", TYPE_F32));
 }
 
-enum { HANN, HAMMING, BLACKMAN };
+enum { HANN, HAMMING_17, HAMMING, BLACKMAN };
 
 static Value cosine_window(Op *op) {
-    static const double terms[][3] = {
-        [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
+    const double terms[][3] = {
+        [HANN] = {0.5, -0.5},
+        [HAMMING_17] = {25.0 / 46, -21.0 / 46},
+        [HAMMING] = {attr_float(op, "alpha", 0.54F), -attr_float(op, "beta", 0.46F)},
+        [BLACKMAN] = {0.42, -0.5, 0.08}};
     const double *term = terms[op->row->argument];
     const Size size = input_size(op, 0);
     require_at_most(op->b, fixed(0), size, "the size is negative");
     const Value n = real_positions(op, size);
     const Size period = attr_flag(op, "periodic", true) ? size : size_plus(size, -1);
     const Value angle = divide(op, times(op, n, 2 * M_PI), size_like(op, n, period));
-    Value y = scalar_like(op, n, term[0]);
+    Value y = filled(op, n->type, n->shape, term[0]);
     for (int k = 1; k < 3 && term[k] != 0; k++)
         y = add(op, y, times(op, apply(op, MAP_COS, times(op, angle, k)), term[k]));
     return in_output_type(op, y);
@@ -194,13 +197,15 @@ static Value mel_weight_matrix(Op *op) {
         op, choose(op, equal(op, bin, peak), one, apply(op, MAP_RELU, sub(op, one, height))));
 }
 
-#define WINDOW(name, kind) \
-    OPERATOR(name, 17, cosine_window, {1, 1}, "output_datatype periodic", .argument = (kind))
+#define WINDOW(name, ...) \
+    OPERATOR(name, 17, cosine_window, {1, 1}, "output_datatype periodic", .argument = __VA_ARGS__)
 
 static const Operator rows[] = {
     WINDOW("BlackmanWindow", BLACKMAN),
     OPERATOR("DFT", 17, dft, {1, 3}, "axis<20 inverse onesided", WIDEN),
-    WINDOW("HammingWindow", HAMMING),
+    WINDOW("HammingWindow", HAMMING_17, .last = 28),
+    OPERATOR("HammingWindow", 29, cosine_window, {1, 1}, "alpha beta output_datatype periodic",
+             .argument = HAMMING),
     WINDOW("HannWindow", HANN),
     OPERATOR("MelWeightMatrix", 17, mel_weight_matrix, {5, 5}, "output_datatype"),
     OPERATOR("STFT", 17, stft, {2, 4}, "onesided", WIDEN),

@@ -16,6 +16,7 @@ static Value split(Op *op) {
     const Value x = input(op, 0);
     const int axis = attr_axis(op, "axis", 0, rank_of(x)), count = op->output_count;
     const Size length = dim_of(x, axis);
+    expect_length(op, 1, count);
     const Sizes given = sizes_from(op, "split", 1);
     if (!count || (given.count && given.count != count) ||
         attr_int(op, "num_outputs", count) != count)
@@ -64,12 +65,36 @@ static Size slice_position(Size position, Size length, Size lowest, Size highest
     return size_min(size_max(position, lowest), highest);
 }
 
+// The starts, ends, axes and steps are as long as whichever of them has a fixed length.
+static void share_list_length(Op *op) {
+    for (int known = 1; known < op->input_count; known++) {
+        const Size length =
+            optional_input(op, known) ? shape_count(input(op, known)->shape) : fixed(0);
+        for (int i = 1; i < op->input_count; i++)
+            if (size_is_fixed(length) && length.constant > 0 && length.constant <= MAX_RANK)
+                expect_length(op, i, (int)length.constant);
+    }
+}
+
+// A length found mid-run is easier to bound when it is plainly at most the whole, and for a slice
+// such as x[i : i + 2], at most the gap between its ends.
+static Size bounded_count(Size count, Size length, Size gap, Size step) {
+    if (!size_is_found(count))
+        return count;
+    count = size_min(count, length);
+    if (size_is_fixed(gap) && gap.constant > 0 && gap.constant <= MAX_SYMBOLIC_ITEMS &&
+        size_is_fixed(step) && step.constant > 0)
+        return size_min(count, size_ceil_div(gap, step));
+    return count;
+}
+
 static Value slice(Op *op) {
     const Value x = input(op, 0);
     if (op->opset < 10) {
         require_attr(op, "starts");
         require_attr(op, "ends");
     }
+    share_list_length(op);
     const Sizes starts = sizes_from(op, "starts", 1), ends = sizes_from(op, "ends", 2);
     const Sizes steps = sizes_from(op, "steps", 4);
     if (ends.count != starts.count || (steps.count && steps.count != starts.count))
@@ -94,9 +119,9 @@ static Value slice(Op *op) {
         steppings[axes[i]] = (Stepping){start, step};
         const Size span = size_select(backward, size_sub(start, end), size_sub(end, start));
         const Size stride = size_max(size_max(step, size_times(step, -1)), fixed(1));
-        // A length found mid-run is easier to bound when it is plainly at most the whole.
         const Size count = size_max(size_ceil_div(span, stride), fixed(0));
-        dims[axes[i]] = size_is_found(count) ? size_min(count, length) : count;
+        dims[axes[i]] =
+            bounded_count(count, length, size_sub(ends.items[i], starts.items[i]), step);
     }
     return build_slice(op->b, x, steppings, (Shape){rank_of(x), dims});
 }
@@ -129,6 +154,9 @@ static Value pad(Op *op) {
     const char *name = op->opset < 2 ? "paddings" : "pads";
     if (!has_input(op, 1))
         require_attr(op, name);
+    expect_length(
+        op, 1,
+        2 * (optional_input(op, 3) ? constant_integers(op, 3, "the axes").count : rank_of(x)));
     const Sizes amounts = sizes_from(op, name, 1);
     const int rank = rank_of(x), count = amounts.count / 2;
     if (amounts.count % 2 || (!optional_input(op, 3) && count != rank))
@@ -157,6 +185,7 @@ static Value pad(Op *op) {
 
 static Value center_crop_pad(Op *op) {
     const Value x = input(op, 0);
+    expect_length(op, 1, has_attr(op, "axes") ? attr_ints(op, "axes").count : rank_of(x));
     const Sizes target = input_sizes(op, 1);
     int axes[MAX_RANK];
     listed_axes(op, 2, target.count, rank_of(x), axes);

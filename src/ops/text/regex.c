@@ -3,6 +3,7 @@
 #include "ops/text/regex.h"
 
 #include "base/table.h"
+#include "kernels/library/text_tokens.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@ typedef VECTOR(int32_t) Numbers;
 typedef struct {
     Arena *arena;
     RegexProgram program;
-    bool looks_around;
+    bool searches, looks_around;
     Numbers firsts;
     VECTOR(Numbers) states; // A Neighbour, and then steps in order.
     Table numbers;
@@ -131,9 +132,22 @@ static int within(const void *point, const void *range) {
     return (at > ((const PointRange *)range)->last) - (at < ((const PointRange *)range)->first);
 }
 
+static Neighbour kind_of(const Subsets *subsets, int32_t point) {
+    return subsets->looks_around ? neighbour_of(point) : NO_CHARACTER;
+}
+
+static uint16_t start_after(Subsets *subsets, Neighbour before) {
+    return state_number(subsets, (Numbers){(int32_t[]){(int32_t)before, 0}, 2, 0});
+}
+
+// After close_state().
+static bool has_matched(const Subsets *subsets) {
+    return subsets->marks[subsets->program.count - 1] == subsets->mark;
+}
+
 // `next` is only memory to work in.
 static uint16_t move(Subsets *subsets, Numbers state, int32_t point, Numbers *next) {
-    const Neighbour kind = subsets->looks_around ? neighbour_of(point) : NO_CHARACTER;
+    const Neighbour kind = kind_of(subsets, point);
     close_state(subsets, state, kind);
     next->count = 0;
     PUSH(subsets->arena, next, (int32_t)kind);
@@ -144,29 +158,45 @@ static uint16_t move(Subsets *subsets, Numbers state, int32_t point, Numbers *ne
             PUSH(subsets->arena, next, subsets->reached.items[i] + 1);
     }
     sort_distinct(next, 1);
-    return state_number(subsets, *next);
+    const int flags =
+        (has_matched(subsets) ? MOVE_AFTER_MATCH : 0) | (next->count == 1 ? MOVE_FAILS : 0);
+    return (uint16_t)(state_number(subsets, *next) | (subsets->searches ? flags : 0));
 }
 
-Automaton regex_compile(Arena *arena, String pattern) {
+static Automaton compile(Arena *arena, String pattern, bool searches) {
     Arena *scratch = arena_child(arena);
-    Subsets subsets = {scratch, regex_parse(scratch, pattern), .numbers = {.arena = scratch}};
+    Subsets subsets = {scratch, regex_parse(scratch, pattern), searches,
+                       .numbers = {.arena = scratch}};
     subsets.marks = NEW_ARRAY(scratch, int64_t, subsets.program.count);
     find_classes(&subsets);
-    state_number(&subsets, (Numbers){(int32_t[]){NO_CHARACTER, 0}, 2, 0});
+    start_after(&subsets, NO_CHARACTER);
+    for (Neighbour kind = NEWLINE; searches && subsets.looks_around && kind <= OTHER_CHARACTER;
+         kind++)
+        start_after(&subsets, kind);
     VECTOR(uint16_t) moves = {0};
     VECTOR(uint8_t) accepts = {0};
     Numbers next = {0};
     for (size_t i = 0; i < subsets.states.count; i++) {
         const Numbers state = subsets.states.items[i];
         close_state(&subsets, state, NO_CHARACTER);
-        PUSH(arena, &accepts, subsets.marks[subsets.program.count - 1] == subsets.mark);
+        PUSH(arena, &accepts, has_matched(&subsets));
         for (size_t k = 0; k < subsets.firsts.count; k++)
             PUSH(arena, &moves, move(&subsets, state, subsets.firsts.items[k], &next));
     }
+    for (size_t k = 0; searches && k < subsets.firsts.count; k++)
+        PUSH(arena, &moves, start_after(&subsets, kind_of(&subsets, subsets.firsts.items[k])));
     const int64_t states = (int64_t)subsets.states.count, classes = (int64_t)subsets.firsts.count;
     void *firsts = arena_copy(arena, subsets.firsts.items, (size_t)classes * sizeof(int32_t));
     arena_free(scratch);
     return (Automaton){{TYPE_I32, 1, {classes}, firsts},
-                       {TYPE_U16, 2, {states, classes}, moves.items},
+                       {TYPE_U16, 2, {states + searches, classes}, moves.items},
                        {TYPE_BOOL, 1, {states}, accepts.items}};
+}
+
+Automaton regex_compile(Arena *arena, String pattern) {
+    return compile(arena, pattern, false);
+}
+
+Automaton regex_compile_search(Arena *arena, String pattern) {
+    return compile(arena, pattern, true);
 }

@@ -17,8 +17,11 @@ typedef struct {
     Tensor accepts; // bool[states]
 } Automaton;
 
-// Accepts what the pattern matches in full. Unicode's named classes, such as \pL, are refused.
+// Accepts what the pattern matches in full.
 Automaton regex_compile(Arena *arena, String pattern);
+// For matches within a text. Its moves carry the flags of kernels/library/text_tokens.h, and one
+// more row gives the state in which a match starts after a character of each class.
+Automaton regex_compile_search(Arena *arena, String pattern);
 
 // The stage between: a program with choices, which starts at step 0.
 
@@ -52,5 +55,14 @@ typedef struct {
 typedef VECTOR(RegexStep) RegexProgram;
 
 RegexProgram regex_parse(Arena *arena, String pattern);
+
+// One of Unicode's properties. Each run is its first code point << 8 | the position of its name.
+typedef struct {
+    const char *const *names;
+    const uint32_t *runs;
+    size_t run_count;
+} UnicodeProperty;
+
+extern const UnicodeProperty unicode_categories, unicode_scripts;
 
 #endif

@@ -113,7 +113,45 @@ static PointSet finished(const Parser *parser, PointSet set, bool negated) {
     return others;
 }
 
-// Adds a class such as \d or, within brackets, [:digit:]. Returns false if none comes next.
+// With `by_initial`, a name of one letter stands for all that start with it.
+static void add_property(const Parser *parser, PointSet *set, const UnicodeProperty *property,
+                         String name, bool by_initial) {
+    for (size_t i = 0; i < property->run_count; i++) {
+        const char *own = property->names[property->runs[i] & 0xff];
+        const size_t length = by_initial && name.length == 1 ? 1 : strlen(own);
+        const int32_t end =
+            i + 1 < property->run_count ? (int32_t)(property->runs[i + 1] >> 8) : LAST_POINT + 1;
+        if (*own && same_text((String){own, length}, name))
+            PUSH(parser->arena, set, (PointRange){(int32_t)(property->runs[i] >> 8), end - 1});
+    }
+}
+
+// After \p or \P: a general category such as L or {Lu}, or a script such as {Greek} or {^Han}.
+static PointSet take_property(Parser *parser, bool negated) {
+    const bool braced = take(parser, "{");
+    negated ^= braced && take(parser, "^");
+    const size_t start = parser->at;
+    do
+        take_point(parser);
+    while (braced && peek(parser) != '}');
+    const String name = {parser->pattern.data + start, parser->at - start};
+    parser->at += braced;
+    PointSet set = {0};
+    if (same_text(name, (String){"Any", 3}))
+        PUSH(parser->arena, &set, (PointRange){0, LAST_POINT});
+    add_property(parser, &set, &unicode_categories, name, true);
+    add_property(parser, &set, &unicode_scripts, name, false);
+    if (!set.count)
+        refuse(parser, ERROR_INPUT, "Unicode has no such category or script");
+    return finished(parser, set, negated);
+}
+
+static void add_all(const Parser *parser, PointSet *set, PointSet more) {
+    for (size_t i = 0; i < more.count; i++)
+        PUSH(parser->arena, set, more.items[i]);
+}
+
+// Adds a class such as \d, \pL or, within brackets, [:digit:]. Returns false if none comes next.
 static bool take_named_class(Parser *parser, PointSet *set, bool in_brackets) {
     static const struct {
         const char *name, *negated, *ranges;
@@ -138,6 +176,10 @@ static bool take_named_class(Parser *parser, PointSet *set, bool in_brackets) {
         POSIX("xdigit", "09AFaf"),
 #undef POSIX
     };
+    if (take(parser, "\\p") || take(parser, "\\P")) {
+        add_all(parser, set, take_property(parser, parser->pattern.data[parser->at - 1] == 'P'));
+        return true;
+    }
     for (size_t i = 0; i < COUNT_OF(classes) && (in_brackets || *classes[i].name == '\\'); i++) {
         const bool negated = take(parser, classes[i].negated);
         if (!negated && !take(parser, classes[i].name))
@@ -145,9 +187,7 @@ static bool take_named_class(Parser *parser, PointSet *set, bool in_brackets) {
         PointSet named = {0};
         for (const char *pair = classes[i].ranges; pair == classes[i].ranges || *pair; pair += 2)
             PUSH(parser->arena, &named, (PointRange){pair[0], pair[1]});
-        named = finished(parser, named, negated);
-        for (size_t k = 0; k < named.count; k++)
-            PUSH(parser->arena, set, named.items[k]);
+        add_all(parser, set, finished(parser, named, negated));
         return true;
     }
     return false;
@@ -175,9 +215,8 @@ static int32_t take_literal(Parser *parser) {
     }
     const int32_t point = take_point(parser);
     const char *letter = point && point < 0x80 ? strchr(letters, point) : NULL;
-    if (point == 'p' || point == 'P' || point == 'C')
-        refuse(parser, ERROR_UNSUPPORTED,
-               "\\p, \\P and \\C are not supported; list the ranges in brackets");
+    if (point == 'C')
+        refuse(parser, ERROR_UNSUPPORTED, "\\C is not supported; match whole characters");
     if (!letter && (point >= 0x80 || point == '8' || point == '9' ||
                     ((point | 0x20) >= 'a' && (point | 0x20) <= 'z')))
         refuse(parser, ERROR_INPUT, "the escape is unknown");
@@ -344,7 +383,7 @@ static void take_term(Parser *parser) {
     parser->quoting = parser->quoting && !take(parser, "\\E");
     if (!parser->quoting && take_repeats(parser, &least, &most)) {
         repeat(parser, start, least, most);
-        take(parser, "?"); // A full match is the same whether or not it is greedy.
+        take(parser, "?"); // Neither a full match nor the longest depends on greed.
     }
 }
 

@@ -177,8 +177,9 @@ static void run_layout(Sample *sample) {
     }
 }
 
-// Halfway from float4's largest value, 6, to the next that it would have.
-#define FLOAT4_OVERFLOW 7
+// For floats that saturate: halfway from the largest value to the next that the type would have.
+static const double overflows[TYPE_COUNT] = {
+    [TYPE_F4E2M1] = 7, [TYPE_F6E2M3] = 7.75, [TYPE_F6E3M2] = 30};
 
 bool convert_element(Tensor *to, const Tensor *from, int64_t index) {
     tensor_set(to, index, scalar_cast(to->type, from->type, tensor_get(from, index)));
@@ -190,7 +191,7 @@ bool convert_element(Tensor *to, const Tensor *from, int64_t index) {
     if (!isfinite(given))
         return isnan(given) ? isnan(stored) : stored == given;
     // Every other type overflows to an infinity or NaN.
-    return to->type == TYPE_F4E2M1 ? fabs(given) < FLOAT4_OVERFLOW : isfinite(stored);
+    return overflows[to->type] != 0 ? fabs(given) < overflows[to->type] : isfinite(stored);
 }
 
 static void create_cast(Instance *instance) {

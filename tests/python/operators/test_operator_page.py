@@ -12,5 +12,5 @@ def test_the_page_is_current(tmp_path):
 def test_rows_of_one_operator_are_joined(tmp_path):
     printed = tempra(tmp_path, "operators").stdout
     assert printed.count("| BatchNormalization |") == 1
-    assert "| BatchNormalization | 1 to 27 |" in printed
+    assert "| BatchNormalization | 1 to 29 |" in printed
     assert "| FusedConv | 1 |" in printed.partition("## com.microsoft")[2]

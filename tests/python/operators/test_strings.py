@@ -100,6 +100,7 @@ PATTERNS = [
     r"(?m)a$\n^b*",
     r"^(a|)+\B[[:alpha:]_]$",
     r"[]a-]+\x20?|\Q1.\E+|b{,1}",
+    r"\p{Lu}\PL*|[\p{^Latin}\pN]+b|(?i)\p{Ll}\p{Any}",
     r"(?P<x>(?i:a))B|\x{e9}\061{0}",
 ]
 
@@ -118,7 +119,8 @@ def test_regular_expressions_agree_with_re2(tmp_path):
         ("(a", "not closed"),
         ("a**", "nothing to repeat"),
         (r"(a)\1", "no backreferences"),
-        (r"\pL", "not supported"),
+        (r"\C", "not supported"),
+        (r"\p{Elvish}", "no such category or script"),
         ("(a{1000}){1000}", "limit of 20000 steps"),
         (".*a.{20}", "limit of 10000 states"),
     ],
