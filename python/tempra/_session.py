@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
@@ -13,6 +14,7 @@ from ._errors import InputError, InvalidModelError, MissingModelError, UsageErro
 from ._onnxruntime.devices import Providers
 from ._onnxruntime.initializers import Overrides
 from ._onnxruntime.options import RunOptions, apply_options, check_running, save_model
+from ._onnxruntime.replace import drop_unknown_keywords
 from ._onnxruntime.session import Session
 from ._onnxruntime.value import contents_of
 from ._options import Model, Options, settings_of, source_of
@@ -66,6 +68,7 @@ class InferenceSession(Session):
     ) -> None:
         """The three named keywords are onnxruntime's, and steer nothing that Tempra has."""
         source = source_of(path_or_bytes)
+        drop_unknown_keywords(options)
         super().__init__(source, sess_options, providers)
         source, settings, self._session = _open(source, self._sess_options, options)
         source = (os.path.abspath(source[0]), True) if source[1] else source
@@ -180,11 +183,21 @@ class InferenceSession(Session):
         """Seeded inputs, as `tempra bench` draws them. Each free dimension is 1 if it can be."""
         return dict(zip(self._inputs, map(unpack, self._session.sample()), strict=True))
 
-    def get_inputs(self) -> list[NodeArg]:
+    # Programs often ask for these before every run.
+
+    @functools.cached_property
+    def _inputs_meta(self) -> list[NodeArg]:
         return self._about.node_args(self._inputs.values(), self._about.inputs)
 
-    def get_outputs(self) -> list[NodeArg]:
+    @functools.cached_property
+    def _outputs_meta(self) -> list[NodeArg]:
         return self._about.node_args(self._outputs, self._about.outputs)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return self._inputs_meta[:]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return self._outputs_meta[:]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The initializers that a run may be given as inputs."""

@@ -104,6 +104,14 @@ class Kind:
         return 0 < self.type < _FIRST_OF_ML_DTYPES and self.type != STRING and self.labels is None
 
 
+def number_of(spelling: str) -> int:
+    """ONNX's number for the elements of a type such as "tensor(float)"."""
+    for number in _TYPES:
+        if Kind("", number).spelling == spelling:
+            return number
+    raise InputError(f"{spelling!r} is not a type of tensor")
+
+
 def encoded(text: str | bytes) -> bytes:
     return text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
 

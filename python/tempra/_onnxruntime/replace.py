@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -17,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import _errors
+from .._options import Options
 from .functions import VERSION
 
 _NAME = "onnxruntime"
@@ -90,6 +92,10 @@ _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     ".capi.onnxruntime_inference_collection": _collection,
     ".capi.onnxruntime_pybind11_state": _native,
 }
+_UNLESS_INSTALLED: dict[str, Callable[[], dict[str, Any]]] = {
+    ".transformers": dict,
+    ".transformers.io_binding_helper": lambda: _public("type_helper"),
+}
 
 
 def _is_within(name: str) -> bool:
@@ -102,22 +108,27 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None
     ) -> ModuleSpec | None:
-        part = name.removeprefix(_NAME)
-        if not _is_within(name) or part not in _MODULES:
+        if not _is_within(name):
             return None
-        is_package = any(other.startswith(f"{part}.") for other in _MODULES)
+        part, installed = name.removeprefix(_NAME), PathFinder.find_spec(_NAME)
+        # A folder that an uninstallation left behind has no origin.
+        folders = installed.submodule_search_locations if installed and installed.origin else None
+        served = _MODULES if folders else _MODULES | _UNLESS_INSTALLED
+        if part not in served:
+            return None
+        is_package = any(other.startswith(f"{part}.") for other in served)
         loader: Any = self
         spec = ModuleSpec(name, loader, origin=__file__, is_package=is_package)
         spec.has_location = True
-        if not part and (installed := PathFinder.find_spec(_NAME)):
-            spec.submodule_search_locations = list(installed.submodule_search_locations or [])
+        if folders and not part:
+            spec.submodule_search_locations = list(folders)
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         """The default kind of module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(_MODULES[module.__name__.removeprefix(_NAME)]())
+        vars(module).update((_MODULES | _UNLESS_INSTALLED)[module.__name__.removeprefix(_NAME)]())
         if module.__name__ == _NAME:  # Programs reach these as attributes, without an import.
             for part in _MODULES:
                 if part.startswith(".capi"):
@@ -163,6 +174,14 @@ def replace_onnxruntime() -> None:
             _real.update(_take_modules())
             sys.meta_path.insert(0, _finder)
             importlib.import_module(_NAME)
+
+
+def drop_unknown_keywords(options: Any) -> None:
+    """onnxruntime's sessions ignore them, so libraries pass some. Otherwise they are an error."""
+    if _finder in sys.meta_path:
+        for key in options.keys() - Options.__annotations__:
+            warnings.warn(f"a session has no keyword {key!r}, and ignores it", stacklevel=3)
+            del options[key]
 
 
 def real_onnxruntime() -> Any:

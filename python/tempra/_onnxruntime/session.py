@@ -43,8 +43,7 @@ class Session:
         is_profiled = getattr(sess_options, "enable_profiling", False)
         self._profile = Profile(sess_options.profile_file_prefix if is_profiled else None)
 
-    _inputs_meta = property(lambda self: self.get_inputs())
-    _outputs_meta = property(lambda self: self.get_outputs())
+    _sess = property(lambda self: self)
     _model_meta = property(lambda self: self.get_modelmeta())
 
     @abc.abstractmethod

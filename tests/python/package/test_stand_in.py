@@ -336,7 +336,7 @@ AFTER_REPLACING = """
         except expected:
             continue
         sys.exit(f"no {expected}")
-    assert InferenceSession(path).run(None, {"x": x})[0].tolist() == [[4, 6]]
+    assert InferenceSession(path, provider="CPU").run(None, {"x": x})[0].tolist() == [[4, 6]]
 """
 
 
@@ -370,6 +370,8 @@ def test_it_stands_in_where_onnxruntime_is_not_installed(tmp_path):
     then = """
     assert importlib.util.find_spec("onnxruntime.quantization") is None
     assert importlib.metadata.packages_distributions()["onnxruntime"] == ["onnxruntime"]
+    from onnxruntime.transformers.io_binding_helper import TypeHelper
+    assert TypeHelper.ort_type_to_numpy_type("tensor(double)") is np.float64
     assert not hasattr(native, "quantize_matmul_4bits")
     assert sys.modules["onnxruntime"] is onnxruntime
     """
