@@ -25,7 +25,8 @@ static inline uint64_t rotate(uint64_t x, int bits) {
     return x >> bits | x << (64 - bits);
 }
 
-static inline void mix(uint64_t *v, int a, int b, int c, int d, uint64_t x, uint64_t y) {
+static inline __attribute__((always_inline)) void mix(uint64_t *v, int a, int b, int c, int d,
+                                                      uint64_t x, uint64_t y) {
     v[a] += v[b] + x;
     v[d] = rotate(v[d] ^ v[a], 32);
     v[c] += v[d];
@@ -44,6 +45,7 @@ static void compress(Hasher *hasher, bool last) {
     v[12] ^= hasher->total;
     if (last)
         v[14] = ~v[14];
+#pragma GCC unroll 12
     for (int round = 0; round < 12; round++) {
         const unsigned char *s = schedule[round % 10];
         mix(v, 0, 4, 8, 12, m[s[0]], m[s[1]]);

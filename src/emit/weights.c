@@ -71,7 +71,7 @@ static void write_binary(void *data, const Buffer *weight, const Tensor *tensor,
     BinaryOutput *output = data;
     const size_t bytes = tensor_bytes(tensor), padding = padded - bytes;
     hasher_add(&output->hasher, &weight->offset, sizeof weight->offset);
-    hasher_add(&output->hasher, tensor->data, bytes);
+    hasher_add_integer(&output->hasher, (int64_t)checksum_of(0, tensor->data, bytes));
     output_write(output->file, tensor->data, bytes);
     output_write(output->file, arena_alloc(scratch, padding, 1), padding);
 }

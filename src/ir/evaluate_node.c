@@ -5,6 +5,7 @@
 #include "kernels/common/scalar.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 // Walks a shape in row-major order, keeping an offset into another tensor.
 typedef struct {
@@ -51,6 +52,70 @@ static inline void move_item(Tensor *to, int64_t to_index, const Tensor *from, i
         memcpy(target, source, bytes);
 }
 
+// Two walks over one shape, without axes of length 1, and with one axis for any that lie evenly.
+static void merge_axes(Walk *a, Walk *b) {
+    int rank = 0;
+    for (int i = 0; i < a->rank; i++) {
+        if (a->dims[i] == 1)
+            continue;
+        const bool joins = rank && a->strides[rank - 1] == a->strides[i] * a->dims[i] &&
+                           b->strides[rank - 1] == b->strides[i] * a->dims[i];
+        const int at = joins ? rank - 1 : rank++;
+        a->dims[at] = b->dims[at] = (joins ? a->dims[at] : 1) * a->dims[i];
+        a->strides[at] = a->strides[i];
+        b->strides[at] = b->strides[i];
+    }
+    a->rank = b->rank = rank;
+}
+
+typedef struct {
+    int64_t count, to_step, from_step;
+} Line;
+
+static Line take_axis(Walk *to, Walk *from, int axis) {
+    if (axis < 0)
+        return (Line){1, 0, 0};
+    const Line line = {to->dims[axis], to->strides[axis], from->strides[axis]};
+    to->dims[axis] = from->dims[axis] = 1;
+    return line;
+}
+
+// A few rows at a time, so that a transposition uses the whole of each line of the cache.
+static inline __attribute__((always_inline)) void move_plane(char *to, const char *from, Line rows,
+                                                             Line columns, int64_t bytes) {
+    enum { BAND = 16 };
+    for (int64_t first = 0; first < columns.count; first += BAND)
+        for (int64_t r = 0; r < rows.count; r++)
+            for (int64_t c = first; c < min_int(first + BAND, columns.count); c++)
+                memcpy(to + (r * rows.to_step + c * columns.to_step) * bytes,
+                       from + (r * rows.from_step + c * columns.from_step) * bytes, (size_t)bytes);
+}
+
+// Weights pass through here several times, so it takes the last axis as a whole, and with it the
+// one along which x is densest.
+static void move_all(Tensor *y, Walk to, const Tensor *x, Walk from, int64_t count) {
+    const int64_t bytes = (int64_t)type_bytes(y->type);
+    merge_axes(&to, &from);
+    const Line columns = take_axis(&to, &from, to.rank - 1);
+    const bool is_dense = columns.to_step == 1 && columns.from_step == 1;
+    int densest = to.rank - 2;
+    for (int i = 0; i < to.rank - 1; i++)
+        densest = llabs(from.strides[i]) < llabs(from.strides[densest]) ? i : densest;
+    const Line rows = take_axis(&to, &from, is_dense ? -1 : densest);
+    for (; count > 0; count -= rows.count * columns.count, walk_next(&to), walk_next(&from)) {
+        char *target = (char *)y->data + to.offset * bytes;
+        const char *source = (const char *)x->data + from.offset * bytes;
+        if (is_dense)
+            memcpy(target, source, (size_t)(columns.count * bytes));
+        else if (bytes == 4)
+            move_plane(target, source, rows, columns, 4);
+        else if (bytes == 1)
+            move_plane(target, source, rows, columns, 1);
+        else
+            move_plane(target, source, rows, columns, bytes);
+    }
+}
+
 static void evaluate_view(Value node, const Tensor *x, Tensor *y, SizeValues *sizes) {
     Walk walk = walk_start(y, x);
     int64_t strides[MAX_RANK] = {0};
@@ -74,18 +139,14 @@ static void evaluate_view(Value node, const Tensor *x, Tensor *y, SizeValues *si
         walk.strides[axis] *= size_evaluate(sizes, node->windows->stride);
         walk.strides[axis + 1] *= size_evaluate(sizes, node->windows->dilation);
     }
-    const size_t bytes = type_bytes(y->type);
-    for (int64_t i = 0, count = tensor_count(y); i < count; i++, walk_next(&walk))
-        move_item(y, i, x, walk.offset, bytes);
+    move_all(y, walk_start(y, y), x, walk, tensor_count(y));
 }
 
 static void place(const Tensor *x, Tensor *y, const int64_t *corner) {
     Walk walk = walk_start(x, y);
     for (int i = 0; i < y->rank; i++)
         walk.offset += corner[i] * walk.strides[i];
-    const size_t bytes = type_bytes(y->type);
-    for (int64_t i = 0, count = tensor_count(x); i < count; i++, walk_next(&walk))
-        move_item(y, walk.offset, x, i, bytes);
+    move_all(y, walk, x, walk_start(x, x), tensor_count(x));
 }
 
 static void evaluate_pad(Value node, const Tensor *inputs, Tensor *y, SizeValues *sizes) {
