@@ -67,8 +67,10 @@ int tile_vectors(const Target *target, int64_t rows, int64_t columns) {
             continue;
         const int height = tile_rows(target, vectors, rows);
         const int64_t whole = needed / vectors;
-        const double cost = (double)whole * panel_cost(target, rows, height, vectors) +
-                            panel_cost(target, rows, height, needed % vectors);
+        // A narrower last panel doubles a kernel's code, and the time to build it.
+        const double cost = ((double)whole * panel_cost(target, rows, height, vectors) +
+                             panel_cost(target, rows, height, needed % vectors)) *
+                            (needed % vectors ? 1.015 : 1);
         if (vectors == 1 || cost < least) {
             best = vectors;
             least = cost;
