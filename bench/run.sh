@@ -34,6 +34,7 @@ read -ra others <<<"${MODELS:-}"
 tools/build.sh build-bench -DTEMPRA_PYTHON=ON -DPython_EXECUTABLE="$python"
 export PYTHONPATH=build-bench/python
 "$python" bench/python_call.py $zoo/small_mlp.onnx
+"$python" bench/start.py $zoo/large_resnet50.onnx
 "$python" bench/pytorch.py
 "$python" bench/threads.py $zoo/{large_resnet18,large_mobilenet_v2,mid_lstm,small_keyword}.onnx
 "$python" bench/streams.py

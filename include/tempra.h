@@ -158,6 +158,13 @@ TEMPRA_API tempra_error *tempra_options_set_const(tempra_options *options,
 TEMPRA_API tempra_error *tempra_options_add_operator(tempra_options *options,
                                                      const char *declaration, const char *source);
 
+/* Has report(data, done, seconds) called while the C compiler works on a model, on the thread that
+   waits for it: several times a second once it has taken a second, and then last with `done` at 1.
+   A session may build at any run, so `data` must outlive it. */
+typedef void tempra_build_progress(void *data, double done, double seconds);
+TEMPRA_API void tempra_options_set_progress(tempra_options *options, tempra_build_progress *report,
+                                            void *data);
+
 /* Models */
 
 typedef struct tempra_model tempra_model;
@@ -169,6 +176,10 @@ TEMPRA_API tempra_error *tempra_model_open(const char *path, tempra_model **mode
    If `folder` is NULL, the model must have no external data. */
 TEMPRA_API tempra_error *tempra_model_from_bytes(const void *data, size_t bytes, const char *folder,
                                                  tempra_model **model);
+/* Hands that memory over, so that a session which may build again need not copy it. release(data)
+   is called once, when the model and the last such session have been freed, or if this fails. */
+TEMPRA_API tempra_error *tempra_model_own_bytes(tempra_model *model, void (*release)(void *data),
+                                                void *data);
 TEMPRA_API void tempra_model_free(tempra_model *model);
 
 /* A model's metadata. Text that is absent is "". For a saved library, all text is absent. */

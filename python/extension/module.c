@@ -1,7 +1,10 @@
 // The module itself: errors, opening models and options, and compiling.
 #include "extension.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 PyObject *text_object(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
@@ -54,6 +57,24 @@ static bool apply_setting(const State *state, tempra_options *options, PyObject 
     return done;
 }
 
+// It is called without the GIL.
+static void show_progress(void *data, double done, double seconds) {
+    const char *terminal = getenv("TERM");
+    (void)data;
+    if (!isatty(STDERR_FILENO) || (terminal && strcmp(terminal, "dumb") == 0))
+        return;
+    if (done < 1)
+        fprintf(stderr, "\rTempra is building the model: %.0f%%, %.0f s\033[K", 100 * done,
+                seconds);
+    else
+        fputs("\r\033[K", stderr);
+}
+
+// Models and sessions are freed with the GIL.
+static void release_source(void *source) {
+    Py_DECREF((PyObject *)source);
+}
+
 bool open_source(const State *state, PyObject *source, PyObject *settings, tempra_model **model,
                  tempra_options **options) {
     const char *data;
@@ -64,6 +85,7 @@ bool open_source(const State *state, PyObject *source, PyObject *settings, tempr
     if (!PyArg_ParseTuple(source, "y#p", &data, &length, &is_path) ||
         !succeeded(state, tempra_options_new(options)))
         return false;
+    tempra_options_set_progress(*options, show_progress, NULL);
     for (Py_ssize_t i = 0; i < PyList_Size(settings); i++)
         if (!apply_setting(state, *options, PyList_GetItem(settings, i)))
             return false;
@@ -71,6 +93,8 @@ bool open_source(const State *state, PyObject *source, PyObject *settings, tempr
     tempra_error *error = is_path ? tempra_model_open(data, model)
                                   : tempra_model_from_bytes(data, (size_t)length, NULL, model);
     PyEval_RestoreThread(thread);
+    if (!error && !is_path)
+        error = tempra_model_own_bytes(*model, release_source, Py_NewRef(source));
     return succeeded(state, error);
 }
 

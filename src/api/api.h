@@ -25,7 +25,7 @@ struct tempra_model {
     const char *name;      // The default for --name.
     const OnnxModel *onnx; // NULL for a saved library.
     const char *library;
-    bool borrowed;      // The bytes are the caller's.
+    bool borrowed;      // The bytes are the caller's, and may go with the model.
     const char *folder; // Of their external data, or NULL.
     FileUses *files;    // Those that it was read from.
     tempra_model_info info;
@@ -33,11 +33,22 @@ struct tempra_model {
 
 struct tempra_session {
     Arena *arena;
-    const Session *session;   // NULL if it is deferred,
-    const char *reason;       // and then why.
-    Specialiser *specialiser; // NULL if `session` serves every input.
+    const Session *session;      // NULL if it is deferred,
+    const char *reason;          // and then why.
+    Specialiser *specialiser;    // NULL if `session` serves every input.
+    struct Namesakes *namesakes; // NULL unless axes of its inputs share a name.
     tempra_session_info info;
 };
+
+// What a session is built from. The options have their defaults filled in.
+typedef struct {
+    const OnnxModel *onnx;
+    CompileOptions compile;
+    SessionOptions session;
+} Blueprint;
+
+// A handle that owns the arena. All that the blueprint refers to must outlive it.
+tempra_session *api_open_blueprint(Arena *arena, const Blueprint *blueprint);
 
 // Runs body(arena, data) in a new root arena, which carries its own Errors, and then frees it.
 tempra_error *api_call(void (*body)(Arena *arena, void *data), void *data);

@@ -68,6 +68,22 @@ tempra_error *tempra_model_from_bytes(const void *data, size_t bytes, const char
     return api_make(open_model, &(OpenCall){NULL, folder, {data, bytes}}, (void *)model);
 }
 
+typedef struct {
+    tempra_model *model;
+    void (*release)(void *data);
+    void *data;
+} HandOver;
+
+static void hand_over(void *data) {
+    const HandOver *call = data;
+    arena_defer(call->model->arena, call->release, call->data);
+    call->model->borrowed = false;
+}
+
+tempra_error *tempra_model_own_bytes(tempra_model *model, void (*release)(void *data), void *data) {
+    return api_attempt(model->arena, hand_over, &(HandOver){model, release, data});
+}
+
 const tempra_model_info *tempra_model_describe(const tempra_model *model) {
     return &model->info;
 }
@@ -105,8 +121,9 @@ static Words write_source(Arena *arena, const CompileCall *call, const CompileOp
 }
 
 static Words write_library(Arena *arena, const CompileCall *call, const CompileOptions *options) {
-    const Toolchain toolchain =
+    Toolchain toolchain =
         toolchain_choose(arena, &options->target, call->options->session.compiler, NULL);
+    toolchain.progress = call->options->session.progress;
     CompileOptions own = *options;
     own.hosts_team = !own.target.cross.startup;
     const Recipe recipe = model_recipe(arena, call->model->onnx, &own);

@@ -323,6 +323,11 @@ tempra_error *tempra_options_new(tempra_options **options) {
     return api_make(create, NULL, (void *)options);
 }
 
+void tempra_options_set_progress(tempra_options *options, tempra_build_progress *report,
+                                 void *data) {
+    options->session.progress = (Progress){report, data};
+}
+
 void tempra_options_free(tempra_options *options) {
     if (options && !--options->holders)
         arena_free(options->arena);

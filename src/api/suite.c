@@ -334,6 +334,7 @@ static void *run_entry(Arena *arena, void *data) {
                    .step_data = call->step_data};
     trial.compile.target = entry->platform->target;
     trial.session.isolated = trial.session.twice = true;
+    trial.session.progress = (Progress){0}; // A suite reports by cases.
     trial.session.time_limit = entry->described.time_limit;
     if (suite->trial.output_folder)
         trial.options.output_folder =

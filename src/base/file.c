@@ -60,20 +60,19 @@ static Bytes read_stream(Arena *arena, int descriptor, const char *path) {
     return (Bytes){(const unsigned char *)text_string(&text), text.length};
 }
 
-Bytes file_map_unlisted(Arena *arena, const char *path) {
+Bytes file_map_with_status(Arena *arena, const char *path, struct stat *status) {
     InputFile *file = NEW(arena, InputFile);
     file->descriptor = -1;
     arena_defer(arena, release_input, file);
-    struct stat status;
     file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
+    if (file->descriptor < 0 || fstat(file->descriptor, status) != 0)
         fail_on(arena, ERROR_INPUT, "open", path);
-    if (S_ISCHR(status.st_mode))
+    if (S_ISCHR(status->st_mode))
         fail(arena_errors(arena), ERROR_INPUT, "%s is a device, not a file",
              printable(arena, path));
     Bytes bytes;
-    if (S_ISREG(status.st_mode) && status.st_size > 0) {
-        file->length = (size_t)status.st_size;
+    if (S_ISREG(status->st_mode) && status->st_size > 0) {
+        file->length = (size_t)status->st_size;
         void *mapping = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
         if (mapping == MAP_FAILED)
             fail_on(arena, ERROR_SYSTEM, "map", path);
@@ -85,6 +84,10 @@ Bytes file_map_unlisted(Arena *arena, const char *path) {
     close(file->descriptor);
     file->descriptor = -1;
     return bytes;
+}
+
+Bytes file_map_unlisted(Arena *arena, const char *path) {
+    return file_map_with_status(arena, path, &(struct stat){0});
 }
 
 Bytes file_map(Arena *arena, const char *path) {

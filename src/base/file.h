@@ -30,6 +30,9 @@ static inline bool bytes_have(Bytes bytes, size_t offset, const char *string) {
 Bytes file_map(Arena *arena, const char *path);
 // The same without that, for a working file that the command itself is to replace.
 Bytes file_map_unlisted(Arena *arena, const char *path);
+// That, with the status that the file had before any of it was read.
+struct stat;
+Bytes file_map_with_status(Arena *arena, const char *path, struct stat *status);
 
 // Creates a folder and its parents. `mode` applies to those that are new.
 void make_directories(Arena *arena, const char *path, unsigned mode);

@@ -157,31 +157,42 @@ static bool capture_more(Capture *capture, int milliseconds) {
     return got > 0;
 }
 
+typedef struct {
+    pid_t pid; // 0 once it has ended.
+    // It stays 0 in a host that reaps our children; callers check the products.
+    int status;
+    Capture capture;
+} Child;
+
 // The child's end decides, not the pipe's: a compiler cache's server may hold that open for good.
-static ProcessResult await(pid_t child, Capture *capture, double time_limit) {
-    ProcessResult result = {0};
-    const double deadline = monotonic_seconds() + time_limit;
-    int status = 0; // It stays 0 in a host that reaps our children; callers check the products.
-    for (;;) {
-        capture_more(capture, POLL_MILLISECONDS);
-        const bool may_block = result.timed_out || (capture->descriptor < 0 && time_limit == 0);
-        const pid_t ended = waitpid(child, &status, may_block ? 0 : WNOHANG);
-        if (ended == child || (ended < 0 && errno != EINTR))
-            break;
-        if (time_limit > 0 && monotonic_seconds() > deadline) {
-            kill(child, SIGKILL);
-            result.timed_out = true;
-        } else if (capture->descriptor < 0) {
-            pause_briefly();
-        }
-    }
+static bool has_ended(Child *child, bool may_block) {
+    const pid_t ended = waitpid(child->pid, &child->status, may_block ? 0 : WNOHANG);
+    if (ended != child->pid && (ended >= 0 || errno == EINTR))
+        return false;
+    child->pid = 0;
+    Capture *capture = &child->capture;
     while (capture->length < KEPT_OUTPUT_BYTES && capture_more(capture, 0))
         continue;
     if (capture->descriptor >= 0)
         close(capture->descriptor);
-    result.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-    result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    return result;
+    return true;
+}
+
+// Returns whether it had to be killed.
+static bool await(Child *child, double time_limit) {
+    const double deadline = monotonic_seconds() + time_limit;
+    for (bool killed = false;;) {
+        capture_more(&child->capture, POLL_MILLISECONDS);
+        const bool is_silent = child->capture.descriptor < 0;
+        if (has_ended(child, killed || (is_silent && time_limit == 0)))
+            return killed;
+        if (time_limit > 0 && monotonic_seconds() > deadline) {
+            kill(child->pid, SIGKILL);
+            killed = true;
+        } else if (is_silent) {
+            pause_briefly();
+        }
+    }
 }
 
 static const char *clean_output(Capture *capture) {
@@ -196,20 +207,24 @@ static const char *clean_output(Capture *capture) {
     return capture->text;
 }
 
-ProcessResult process_run(Arena *arena, const Words *command, const char *directory,
-                          double time_limit) {
+static ProcessResult result_of(Child *child) {
+    return (ProcessResult){.exit_status = WIFEXITED(child->status) ? WEXITSTATUS(child->status) : 0,
+                           .signal = WIFSIGNALED(child->status) ? WTERMSIG(child->status) : 0,
+                           .output = clean_output(&child->capture)};
+}
+
+static void start(Arena *arena, Child *child, const Words *command, const char *directory) {
     char **arguments = NEW_ARRAY(arena, char *, command->count + 1);
     memcpy((void *)arguments, (const void *)command->items, command->count * sizeof *arguments);
-    Capture *capture = NEW(arena, Capture);
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         fail(arena_errors(arena), ERROR_SYSTEM, "cannot create a pipe: %s", strerror(errno));
-    pid_t child = 0;
-    int code = spawn(&child, arguments, directory, ends[1]);
+    pid_t pid = 0;
+    int code = spawn(&pid, arguments, directory, ends[1]);
     // A child of another thread may briefly hold a program that was just written.
     for (int retry = 0; code == ETXTBSY && retry < BUSY_RETRIES; retry++) {
         pause_briefly();
-        code = spawn(&child, arguments, directory, ends[1]);
+        code = spawn(&pid, arguments, directory, ends[1]);
     }
     close(ends[1]);
     if (code) {
@@ -218,10 +233,66 @@ ProcessResult process_run(Arena *arena, const Words *command, const char *direct
              printable(arena, arguments[0]), strerror(code),
              code == ENOEXEC ? "; a program for another machine needs --runner" : "");
     }
-    capture->descriptor = ends[0];
-    ProcessResult result = await(child, capture, time_limit);
-    result.output = clean_output(capture);
+    child->pid = pid;
+    child->capture.descriptor = ends[0];
+}
+
+ProcessResult process_run(Arena *arena, const Words *command, const char *directory,
+                          double time_limit) {
+    Child *child = NEW(arena, Child);
+    start(arena, child, command, directory);
+    const bool timed_out = await(child, time_limit);
+    ProcessResult result = result_of(child);
+    result.timed_out = timed_out;
     return result;
+}
+
+// After one could not be started, those before it are still running.
+static void await_if_running(void *child) {
+    if (((Child *)child)->pid)
+        await(child, 0);
+}
+
+// Returns when one of them has written or closed its output, or after a while.
+static void wait_for_any(Child *children, size_t count, struct pollfd *outputs) {
+    nfds_t open = 0;
+    bool is_ending = false;
+    for (size_t i = 0; i < count; i++) {
+        if (!children[i].pid)
+            continue;
+        outputs[open++] = (struct pollfd){.fd = children[i].capture.descriptor, .events = POLLIN};
+        is_ending |= children[i].capture.descriptor < 0;
+    }
+    if (is_ending)
+        pause_briefly();
+    else
+        poll(outputs, open, POLL_MILLISECONDS);
+}
+
+ProcessResult process_run_all(Arena *arena, const Words *commands, size_t count, int width,
+                              void (*waiting)(void *data, size_t ended), void *data) {
+    Child *children = NEW_ARRAY(arena, Child, count);
+    struct pollfd *outputs = NEW_ARRAY(arena, struct pollfd, count);
+    size_t failed = count;
+    for (size_t started = 0, ended = 0; ended < (failed < count ? started : count);) {
+        for (; failed == count && started < count && started - ended < (size_t)width; started++) {
+            arena_defer(arena, await_if_running, &children[started]);
+            start(arena, &children[started], &commands[started], NULL);
+        }
+        waiting(data, ended);
+        wait_for_any(children, started, outputs);
+        for (size_t i = 0; i < started; i++) {
+            if (!children[i].pid)
+                continue;
+            capture_more(&children[i].capture, 0);
+            if (!has_ended(&children[i], false))
+                continue;
+            ended++;
+            if (children[i].status && i < failed)
+                failed = i;
+        }
+    }
+    return result_of(&children[failed < count ? failed : 0]);
 }
 
 bool process_succeeded(const ProcessResult *result) {

@@ -28,6 +28,11 @@ typedef struct {
 // if it cannot be started.
 ProcessResult process_run(Arena *arena, const Words *command, const char *directory,
                           double time_limit);
+// Runs commands in their order, `width` at a time, and starts none after one has failed. Meanwhile
+// waiting(data, ended) is called again and again, and must not fail. Returns the result of the
+// first that failed, if any did.
+ProcessResult process_run_all(Arena *arena, const Words *commands, size_t count, int width,
+                              void (*waiting)(void *data, size_t ended), void *data);
 bool process_succeeded(const ProcessResult *result);
 // "exited with status 1", "was killed by signal 11 (SIGSEGV)"
 const char *process_ending(Arena *arena, const ProcessResult *result);

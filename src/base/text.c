@@ -110,3 +110,11 @@ const char *printable(Arena *arena, const char *name) {
         text_put(&text, "...");
     return text_string(&text);
 }
+
+const char *replace_all(Arena *arena, const char *text, const char *old, const char *replacement) {
+    Text result = {.arena = arena};
+    for (const char *found; (found = strstr(text, old)); text = found + strlen(old))
+        text_printf(&result, "%.*s%s", (int)(found - text), text, replacement);
+    text_put(&result, text);
+    return text_string(&result);
+}

@@ -41,4 +41,7 @@ size_t visible_length(const unsigned char *s);
 // \xNN, and a very long name is cut short with "...".
 const char *printable(Arena *arena, const char *name);
 
+// The text with each `old` in it replaced.
+const char *replace_all(Arena *arena, const char *text, const char *old, const char *replacement);
+
 #endif

@@ -81,6 +81,7 @@ static int read_flag(Invocation *invocation, const Command *command, char **argu
 
 static void set_options(Invocation *invocation) {
     invocation->options = options_in(invocation->arena);
+    tempra_options_set_progress(invocation->options, progress_of_build, NULL);
     for (size_t i = 0; i < invocation->flags.count; i++) {
         const GivenFlag *given = &invocation->flags.items[i];
         if (!given->flag->is_own)

@@ -97,6 +97,7 @@ bool is_terminal(int descriptor);
 // A bar that is filled to `part` of 1, and then the text.
 void progress_show(double part, const char *format, ...) PRINTF_LIKE(2);
 void progress_clear(void);
+tempra_build_progress progress_of_build;
 
 // mpi.c
 

@@ -35,3 +35,11 @@ void progress_show(double part, const char *format, ...) {
     const bool has_size = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col;
     fprintf(stderr, "\r%.*s\033[K", (has_size ? size.ws_col : USUAL_COLUMNS) - 1, line);
 }
+
+void progress_of_build(void *data, double done, double seconds) {
+    (void)data;
+    if (done < 1)
+        progress_show(done, "building the model, %.0f s", seconds);
+    else
+        progress_clear();
+}

@@ -12,6 +12,7 @@ typedef struct Emitter {
     // A model must be loaded before it runs. It then always has a context, and its weights are
     // one block of bytes.
     bool loads;
+    bool has_units; // It can write a source for kernels/cpu/units.h.
 
     // The header.
     const char *include;

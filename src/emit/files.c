@@ -59,8 +59,11 @@ EmittedFiles emit_files(Arena *arena, Bundle *bundle, const CompileOptions *opti
     Arena *scratch = arena_child(arena);
     Program *program = program_new(scratch, bundle, options, emitter);
     check_entry_names(program);
+    // The user's operators may come with files in the compiler's command, which -c would refuse.
+    program->in_units = emitter->has_units && options->hosts_team && !program->paths.count &&
+                        !options->bindings.operators.count;
     EmittedFiles names = {arena_printf(arena, "%s.%s", options->name, emitter->extension),
-                          arena_printf(arena, "%s.h", options->name), NULL};
+                          arena_printf(arena, "%s.h", options->name), NULL, 0};
     Arena *claims = arena_child(scratch);
     uses_open(claims, uses_new(claims));
     claim_emitted(claims, directory, names.source);
@@ -76,6 +79,7 @@ EmittedFiles emit_files(Arena *arena, Bundle *bundle, const CompileOptions *opti
     }
     OutputFile *source = output_open(scratch, directory), *header = output_open(scratch, directory);
     write_source(program, source);
+    names.unit_kernels = program->in_units ? program->kernel_count : 0;
     const char *declarations = header_text(program);
     output_write(header, declarations, strlen(declarations));
     output_finish(source);

@@ -10,6 +10,7 @@ struct Emitter;
 // Names within the output folder. `weights` is NULL when they are in the source.
 typedef struct {
     const char *source, *header, *weights;
+    size_t unit_kernels; // If it can be built in units (kernels/cpu/units.h), the kernels to share.
 } EmittedFiles;
 
 // Claims one of them, in the innermost list of base/uses.h.

@@ -18,6 +18,7 @@ typedef struct {
     const char *const *fields;
     const CompileOptions *options;
     Library *library;
+    bool in_units; // As for the Program.
     Text text;
     Table by_text;
     Table adapted;                 // The user's functions that have been declared.
@@ -27,7 +28,7 @@ typedef struct {
 } KernelSet;
 
 // Adds a function, in whose text @ stands for its name, unless it is there. That name is kernel_N,
-// and N is returned.
+// and N is returned. @# stands for N alone.
 int add_kernel_text(KernelSet *set, Arena *scratch, const char *text, const char *title);
 const char *kernel_title(Arena *arena, const Kernel *kernel);
 

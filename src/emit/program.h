@@ -73,6 +73,7 @@ struct Program {
     Entry *entries;
     bool has_context;           // The first argument is NAME_context.
     bool has_state;             // The second is its memory.
+    bool in_units;              // The source can be built in units: see kernels/cpu/units.h.
     bool grows, seeded, pauses; // One of the plans does.
 
     // With paths, each is a program of its own, whose exported functions are static and are listed.
@@ -124,6 +125,8 @@ void write_code(Program *program, Source *source);
 // Writes the first line of its definition.
 void open_exported(const Program *program, Writer *w, Exported function);
 void begin_section(Source *source, const char *title);
+// Code that only the first unit is to have.
+const char *for_first_unit(const Program *program, const char *code);
 // Appends the code, after what it needs from the library.
 void put_with_needs(const Program *program, Source *source, const char *code);
 

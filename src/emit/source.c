@@ -16,6 +16,11 @@ void begin_section(Source *source, const char *title) {
     text_printf(&source->text, "/* ---- %s ---- */\n\n", title);
 }
 
+const char *for_first_unit(const Program *program, const char *code) {
+    return program->in_units ? arena_printf(program->arena, "#if IN_UNIT(0)\n%s#endif\n\n", code)
+                             : code;
+}
+
 void put_with_needs(const Program *program, Source *source, const char *code) {
     library_paste(program->library, &source->text, code);
     text_put(&source->text, code);
@@ -56,6 +61,7 @@ void write_code(Program *program, Source *source) {
                          .fields = program->fields,
                          .options = options,
                          .library = program->library,
+                         .in_units = program->in_units,
                          .text = {.arena = arena},
                          .by_text = {.arena = arena},
                          .adapted = {.arena = arena}};
@@ -77,11 +83,11 @@ void write_code(Program *program, Source *source) {
     begin_section(source, program->has_context
                               ? "What a run needs of the machine and of the workspace"
                               : "What a run needs of the machine");
-    put_with_needs(program, source, text_string(&layout.text));
-    emitter->write_kernels(program, &kernels, runs.text.data, source);
+    put_with_needs(program, source, for_first_unit(program, text_string(&layout.text)));
+    emitter->write_kernels(program, &kernels, for_first_unit(program, runs.text.data), source);
     if (options->host)
         begin_section(source, "The description by which a session calls the model");
-    put_with_needs(program, source, text_string(&hosting.text));
+    put_with_needs(program, source, for_first_unit(program, text_string(&hosting.text)));
 }
 
 void write_source(Program *program, OutputFile *file) {
@@ -96,7 +102,9 @@ void write_source(Program *program, OutputFile *file) {
         begin_section(&source, "The weights");
     write_map(program, &source, file);
     put(file, source.text.data);
+    put(file, program->in_units ? "#if IN_UNIT(0)\n" : "");
     write_weight_definitions(program, file);
+    put(file, program->in_units ? "#endif\n" : "");
     // Last, so that the user's macros cannot reach our code.
     for (size_t i = 0; module->adapters.count && i < options->bindings.sources.count; i++)
         put(file, arena_printf(arena, "\n/* From --op-source. */\n%s\n",

@@ -1,10 +1,11 @@
-// Runs the C compiler on emitted code, and explains its failures.
+// What a build is made of, and its keys in the cache.
 #include "session/build.h"
 
 #include "base/embedded.h"
+#include "base/file.h"
 #include "base/text.h"
-#include "base/text_file.h"
 #include "base/uses.h"
+#include "session/compiler.h"
 #include "session/flash.h"
 
 #include <errno.h>
@@ -13,106 +14,12 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { CONTEXT_LINES = 4, SHOWN_MESSAGE_BYTES = 4000 };
-
-typedef struct {
-    Arena *arena;
-    Cache *cache;
-    const Toolchain *toolchain;
-    const char *folder;
-} Build;
-
-static const char *in_scratch(const Build *build, const char *name) {
-    return path_join(build->arena, build->folder, name);
-}
-
 const char *write_embedded(Arena *arena, const char *directory, const char *name) {
     const char *text = embedded_text(name), *path = path_join(arena, directory, name);
     ASSERT(arena_errors(arena), text);
     make_directories(arena, path_directory(arena, path), 0700);
     file_write(arena, path, text, strlen(text));
     return path;
-}
-
-static const char *replace_all(Arena *arena, const char *text, const char *old,
-                               const char *replacement) {
-    Text result = {.arena = arena};
-    for (const char *found; (found = strstr(text, old)); text = found + strlen(old))
-        text_printf(&result, "%.*s%s", (int)(found - text), text, replacement);
-    text_put(&result, text);
-    return text_string(&result);
-}
-
-// The line of the first message about `path` that is an error, or else of the first; or 0.
-static long blamed_line(const char *output, const char *path) {
-    long first = 0;
-    for (const char *at = output; (at = strstr(at, path));) {
-        at += strlen(path);
-        const long line = *at == ':' ? strtol(at + 1, NULL, 10) : 0;
-        const char *error = strstr(at, "error");
-        if (line > 0 && error && error < at + strcspn(at, "\n"))
-            return line;
-        first = first > 0 ? first : line;
-    }
-    return first;
-}
-
-static void show_lines(Text *message, const char *path, long blamed) {
-    Arena *arena = message->arena;
-    Bytes rest = file_map(arena, path);
-    text_printf(message, "\nAround line %ld:", blamed);
-    for (long line = 1; rest.length && line - CONTEXT_LINES <= blamed; line++) {
-        const Bytes text = take_line(&rest);
-        if (line + CONTEXT_LINES >= blamed)
-            text_printf(
-                message, "\n%c %5ld | %s", line == blamed ? '>' : ' ', line,
-                printable(arena, arena_string(arena, (const char *)text.data, text.length)));
-    }
-}
-
-static _Noreturn void fail_build(const Build *build, const Digest *key, const Words *command,
-                                 const ProcessResult *result, const char *source) {
-    Arena *arena = build->arena;
-    const char *kept = cache_keep_scratch(build->cache, key);
-    const char *path = path_join(arena, kept, source);
-    const char *output = replace_all(arena, result->output, build->folder, kept);
-    Text message = {.arena = arena};
-    text_printf(&message, "the C compiler %s on %s",
-                process_succeeded(result) ? "wrote nothing" : process_ending(arena, result),
-                printable(arena, source));
-    if (*output)
-        text_printf(&message, ":\n%.*s%s", SHOWN_MESSAGE_BYTES, output,
-                    strlen(output) > SHOWN_MESSAGE_BYTES ? "\n..." : "");
-    const long line = blamed_line(output, path);
-    if (line > 0)
-        show_lines(&message, path, line);
-    fail(arena_errors(arena), ERROR_BUILD, "%s\nThe file is kept at %s\nThe command was: %s",
-         text_string(&message), printable(arena, path),
-         replace_all(arena, words_join(arena, command), build->folder, kept));
-}
-
-static const char *const fast_math_flags[] = {"-Ofast",     "-ffast-math", "-ffinite-math-only",
-                                              "-ffp-model", "-fno-honor-", "-funsafe-math"};
-
-// `flags` follow the source, as objects and libraries must.
-static void run_compiler(const Build *build, const Digest *key, const char *source,
-                         const Words *flags, const char *output) {
-    Words command = {0};
-    words_append(build->arena, &command, &build->toolchain->compiler);
-    // Link-time optimisation loses the folder in which .incbin finds the weights.
-    if (toolchain_has_flag(build->toolchain, "-flto"))
-        PUSH(build->arena, &command, "-fno-lto");
-    // Emitted code refuses clang's fast-math.
-    for (size_t i = 0; i < COUNT_OF(fast_math_flags); i++)
-        if (toolchain_has_flag(build->toolchain, fast_math_flags[i]))
-            PUSH(build->arena, &command, "-fno-fast-math");
-    const char *paths[] = {"-I", build->folder, "-o", in_scratch(build, output),
-                           in_scratch(build, source)};
-    words_append(build->arena, &command, &(Words){paths, COUNT_OF(paths), 0});
-    words_append(build->arena, &command, flags);
-    const ProcessResult result = process_run(build->arena, &command, NULL, 0);
-    if (!process_succeeded(&result) || access(in_scratch(build, output), F_OK) != 0)
-        fail_build(build, key, &command, &result, source);
 }
 
 static Digest make_key(const Build *build, const char *content, const char *role) {
@@ -186,7 +93,7 @@ static EmittedFiles emit(const Build *build, const Recipe *recipe) {
     const EmittedFiles files = recipe->emit(arena, recipe->data, build->folder);
     const EmittedFiles names = {copy_name(build->arena, files.source),
                                 copy_name(build->arena, files.header),
-                                copy_name(build->arena, files.weights)};
+                                copy_name(build->arena, files.weights), files.unit_kernels};
     arena_free(arena);
     return names;
 }
@@ -267,7 +174,9 @@ Built build_cached(Arena *arena, Cache *cache, const Toolchain *toolchain, const
         unlink(in_scratch(&build, name)); // If it was fetched, it is the entry's own file.
         const EmittedFiles files = emit(&build, recipe);
         const Words flags = link_flags(&build, recipe, product);
-        run_compiler(&build, &key, files.source, &flags, name);
+        if (files.weights && recipe->weights_file)
+            cache_expect(cache, files.weights);
+        run_compiler_in_units(&build, &key, &files, recipe->threaded, &flags, name);
         if (recipe->weights_file) {
             name_weights(&build, files.weights, weights);
             cache_store(cache, &weights_key, weights);
@@ -311,7 +220,7 @@ Words build_saved_library(Arena *arena, const Toolchain *toolchain, const Recipe
     const EmittedFiles files = emit(&build, recipe);
     const char *library = arena_printf(arena, "%s.so", path_stem(arena, files.source));
     const Words flags = link_flags(&build, recipe, PRODUCT_LIBRARY);
-    run_compiler(&build, &recipe->key, files.source, &flags, library);
+    run_compiler_in_units(&build, &recipe->key, &files, recipe->threaded, &flags, library);
 
     const char *names[] = {files.source, files.header, files.weights, library};
     OutputFile *outputs[COUNT_OF(names)] = {0};

@@ -1,8 +1,13 @@
 // The cache is a folder of folders, and takes no global lock:
-//   KEY/          an entry: "product", and its "digest". It appears whole, by a rename.
+//   KEY/          an entry: "product", and its "digest", whose date is that of the last use. It
+//                 appears whole, by a rename.
 //   failed-KEY/   the files of a failed build.
 //   work-PID-*/   scratch, whose user locks the file "lock". If nobody has, a kill left it.
 // Two processes that race both build, and the first rename wins.
+//
+// A large product is *sealed* once it is known to be sound and on the disk: its date is set to one
+// that any write would replace. While it has that date and its size, it is not read to be checked.
+#define _GNU_SOURCE // NOLINT: sync_file_range()
 #include "session/cache.h"
 
 #include "base/file.h"
@@ -11,6 +16,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +29,7 @@
 // The count keeps the scan after each store short. The age covers the moment between a scratch
 // folder's creation and its lock.
 enum { MOST_ENTRIES = 4096, ABANDONED_SECONDS = 60 };
+enum { LEAST_SEALED_BYTES = 4 << 20, SEALED_DATE = 1000000000 };
 
 typedef struct {
     const char *path; // NULL once it is to be left alone.
@@ -125,12 +132,35 @@ const char *cache_scratch(const Cache *cache) {
     return cache->scratch->path;
 }
 
-static Digest digest_file(Arena *parent, const char *path) {
+static const char *size_text(Arena *arena, int64_t bytes) {
+    return arena_printf(arena, "%" PRId64 " bytes: ", bytes);
+}
+
+static const char *digest_file(Arena *parent, const char *path) {
     Arena *arena = arena_child(parent);
     const Bytes bytes = file_map(arena, path);
-    const Digest digest = digest_of(bytes.data, bytes.length);
+    const char *digest =
+        arena_printf(parent, "%s%016" PRIx64, size_text(arena, (int64_t)bytes.length),
+                     checksum_of(0, bytes.data, bytes.length));
     arena_free(arena);
     return digest;
+}
+
+static void seal(const char *path) {
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    struct stat status;
+    if (fstat(descriptor, &status) == 0 && status.st_size >= LEAST_SEALED_BYTES &&
+        fdatasync(descriptor) == 0)
+        futimens(descriptor, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {SEALED_DATE, 0}});
+    close(descriptor);
+}
+
+static bool is_sealed(Arena *arena, const char *path, Bytes digest) {
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_mtime == SEALED_DATE &&
+           bytes_have(digest, 0, size_text(arena, status.st_size));
 }
 
 // Copies only on a file system without hard links.
@@ -152,12 +182,17 @@ typedef struct {
 
 static void fetch_entry(void *data) {
     Fetch *fetch = data;
-    const Bytes recorded = file_map(fetch->arena, path_join(fetch->arena, fetch->entry, "digest"));
-    const char *product = path_join(fetch->arena, fetch->entry, "product");
-    link_or_copy(fetch->arena, product, fetch->destination);
-    const Digest found = digest_file(fetch->arena, fetch->destination);
-    fetch->sound = bytes_spell(recorded, found.hex);
-    utimensat(AT_FDCWD, product, NULL, 0);
+    Arena *arena = fetch->arena;
+    const char *digest = path_join(arena, fetch->entry, "digest"),
+               *product = path_join(arena, fetch->entry, "product");
+    const Bytes recorded = file_map(arena, digest);
+    link_or_copy(arena, product, fetch->destination);
+    fetch->sound = is_sealed(arena, product, recorded);
+    if (!fetch->sound && bytes_spell(recorded, digest_file(arena, fetch->destination))) {
+        fetch->sound = true;
+        seal(product);
+    }
+    utimensat(AT_FDCWD, digest, NULL, 0);
 }
 
 bool cache_fetch(Cache *cache, const Digest *key, const char *name) {
@@ -190,9 +225,10 @@ static int newest_first(const void *left, const void *right) {
 }
 
 static Entry weigh(Arena *arena, const char *path) {
-    struct stat status;
-    if (stat(path_join(arena, path, "product"), &status) == 0)
-        return (Entry){path, status.st_size, status.st_mtim};
+    struct stat status, digest;
+    if (stat(path_join(arena, path, "product"), &status) == 0 &&
+        stat(path_join(arena, path, "digest"), &digest) == 0)
+        return (Entry){path, status.st_size, digest.st_mtim};
     Entry entry = {.path = path};
     if (stat(path, &status) == 0)
         entry.used = status.st_mtim;
@@ -248,15 +284,25 @@ static void trim(const Cache *cache, const char *newest) {
     arena_free(arena);
 }
 
+void cache_expect(const Cache *cache, const char *name) {
+    const int descriptor =
+        open(path_join(cache->arena, cache_scratch(cache), name), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+    close(descriptor);
+}
+
 void cache_store(Cache *cache, const Digest *key, const char *name) {
     if (!cache->folder)
         return;
     Arena *arena = arena_child(cache->arena);
     const char *file = path_join(arena, cache_scratch(cache), name);
     const char *staged = scratch_folder(arena, cache_scratch(cache));
-    const Digest digest = digest_file(arena, file);
-    link_or_copy(arena, file, path_join(arena, staged, "product"));
-    file_write(arena, path_join(arena, staged, "digest"), digest.hex, strlen(digest.hex));
+    const char *digest = digest_file(arena, file), *product = path_join(arena, staged, "product");
+    link_or_copy(arena, file, product);
+    seal(product);
+    file_write(arena, path_join(arena, staged, "digest"), digest, strlen(digest));
     if (rename(staged, path_join(arena, cache->folder, key->hex)) == 0)
         trim(cache, key->hex);
     arena_free(arena);

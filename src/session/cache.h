@@ -15,6 +15,9 @@ const char *cache_scratch(const Cache *cache);
 // it away. A damaged entry is removed.
 bool cache_fetch(Cache *cache, const Digest *key, const char *name);
 
+// Starts writing such a file to the disk, so that entering it later need not wait.
+void cache_expect(const Cache *cache, const char *name);
+
 // Enters the scratch folder's file `name`, which must not change afterwards, and then trims the
 // cache to its limit.
 void cache_store(Cache *cache, const Digest *key, const char *name);

@@ -1,7 +1,10 @@
 // The recipe for an ONNX model: its cache key, and the call of the compiler on a miss.
-#include "formats/onnx/model.h"
 #include "ops/core/custom.h"
+#include "session/fingerprint.h"
 #include "session/session.h"
+
+// Past this, weights would take longer to assemble and link than to map from a file of their own.
+enum { LARGEST_LINKED_MODEL = 4 << 20 };
 
 typedef struct {
     const OnnxModel *model;
@@ -90,7 +93,11 @@ static Recipe recipe_for(Arena *arena, const OnnxModel *model, const CompileOpti
     source->options.profile &= host;
     Hasher hasher = hasher_start();
     add_options(&hasher, &source->options);
-    onnx_digest(model, &hasher);
+    hasher_add_string(&hasher, model_fingerprint(arena, model).hex);
+    // A session may have changed these since the model was read.
+    for (size_t i = 0; i < model->graph.input_count; i++)
+        for (int axis = 0; axis < model->graph.inputs[i].type.rank; axis++)
+            hasher_add_string(&hasher, model->graph.inputs[i].type.dims[axis].name);
     return (Recipe){.key = hasher_finish(&hasher),
                     .emit = emit_model,
                     .data = source,
@@ -117,6 +124,8 @@ Session *session_for_model(Arena *arena, const OnnxModel *model, const CompileOp
     if (!needs_harness(&toolchain, options)) {
         own.hosts_team = true;
         own.threads = 1;
+        if (own.weights == WEIGHTS_AUTO && onnx_total_bytes(model) > LARGEST_LINKED_MODEL)
+            own.weights = WEIGHTS_FILE;
     }
     const Recipe recipe = model_recipe(arena, model, &own);
     return session_build(arena, &own.target, &recipe, options);

@@ -121,6 +121,7 @@ void slot_check(Slot *slot, int status) {
                     printable(slot->arena, model->dims[i].name), slot->dims[i],
                     i + 1 == model->dim_count ? ")" : "");
     slot->run->fault = FAULT_STATUS;
+    slot->run->status = status;
     fail(&slot->errors, ERROR_RUN, "%s", text_string(&text));
 }
 

@@ -73,6 +73,7 @@ Session *session_build(Arena *arena, const Target *target, const Recipe *recipe,
                        const SessionOptions *options) {
     Session *session = session_new(arena, options);
     session->toolchain = toolchain_choose(arena, target, options->compiler, options->runner);
+    session->toolchain.progress = options->progress;
     const Toolchain *toolchain = &session->toolchain;
     session->only_benchmarks =
         needs_harness(toolchain, options) && recipe->bindings && recipe->bindings->states.count;

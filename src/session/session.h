@@ -15,6 +15,7 @@ typedef struct {
     double time_limit; // In the harness: seconds for each run, or 0.
     int threads;       // For a model in this process. 0 is as it was built.
     uint64_t seed;
+    Progress progress;
 } SessionOptions;
 
 enum { ALL_USABLE_CORES = -1 };
@@ -86,6 +87,7 @@ typedef struct {
     size_t workspace_bytes;  // After a call that only measures.
     bool has_run;            // The model has, though handing over its outputs may have failed.
     Fault fault;
+    int status; // The model's, with FAULT_STATUS.
 } Run;
 
 // Safe from several threads at once, and across a fork. It does not unwind: after a failure it

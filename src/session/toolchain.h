@@ -6,8 +6,15 @@
 #include "base/process.h"
 #include "target/target.h"
 
+// Who hears how a long build is going: see tempra_options_set_progress().
+typedef struct {
+    void (*report)(void *data, double done, double seconds); // Or NULL.
+    void *data;
+} Progress;
+
 typedef struct {
     Target target;
+    Progress progress;
     Words compiler; // With the flags for every file.
     Words runner;   // Empty if programs run directly.
     // What to install if the program is missing; NULL for a command that the user gave.

@@ -102,7 +102,7 @@ static void the_least_recently_used_goes_first(void) {
     save("cache/notes.txt", LITERAL("the user's"));
     for (int i = 1; i <= 3; i++) {
         store(i);
-        set_date(in_entry(i, "product"), 1000 + i);
+        set_date(in_entry(i, "digest"), 1000 + i);
     }
     assert_true(holds(1));
     store(4);

@@ -33,11 +33,9 @@ static inline bool has_team(const CompileOptions *options) {
 void write_team(Writer *w, const CompileOptions *options, const char *host);
 
 typedef struct {
-    const Kernel *kernel;
     const char *name;
     bool can_fail; // It returns a status.
-    bool shared;   // It is a Task, with its arguments in NAME_arguments.
-    Size work;
+    bool shared;   // It takes a team, and shares out its work.
     VECTOR(const Atom *) atoms;
 } KernelSignature;
 

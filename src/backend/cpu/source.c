@@ -173,6 +173,7 @@ const Emitter c_emitter = {
     .library = "kernels/common/ kernels/cpu/ kernels/library/ kernels/vector/transcendental.h "
                "runtime/host/host",
     .linkage = "",
+    .has_units = true,
     .include = "",
     .workspace_note = "The workspace may have any alignment and any contents.",
     .run_note = "Runs the model. Tensors are dense and row-major, and outputs must overlap "

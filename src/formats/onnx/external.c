@@ -102,7 +102,7 @@ static const ExternalFile *open_external(Reader *reader, const char *location) {
     if (!file) {
         file = NEW(reader->arena, ExternalFile);
         PUSH(reader->arena, &reader->external_paths, real);
-        *file = (ExternalFile){reader->external_ranges.count, file_map(reader->arena, real)};
+        *file = (ExternalFile){reader->external_ranges.count, reader_map(reader, real)};
         if (is_lfs_pointer(file->bytes))
             REFUSE(reader, "its external data file %s is a Git LFS pointer; run `git lfs pull`",
                    printable(reader->arena, location));

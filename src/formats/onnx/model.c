@@ -12,6 +12,13 @@ static void add_counted(Hasher *hasher, Bytes bytes) {
     hasher_add(hasher, bytes.data, bytes.length);
 }
 
+size_t onnx_total_bytes(const OnnxModel *model) {
+    size_t bytes = model->bytes.length;
+    for (size_t i = 0; i < model->external_count; i++)
+        bytes += model->external[i].length;
+    return bytes;
+}
+
 void onnx_digest(const OnnxModel *model, Hasher *hasher) {
     add_counted(hasher, model->bytes);
     for (size_t i = 0; i < model->external_count; i++)

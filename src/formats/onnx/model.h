@@ -6,6 +6,7 @@
 
 #include "base/digest.h"
 #include "base/file.h"
+#include "base/stamp.h"
 #include "base/table.h"
 #include "ir/tensor.h"
 
@@ -157,7 +158,7 @@ struct OnnxModel {
     Bytes bytes;                       // The model file.
     const Bytes *external;             // The ranges of other files that tensors use.
     const char *const *external_paths; // Those files; NULL if there are none.
-    const struct OnnxStamp *stamps;    // What each of its files was like when it was read.
+    const FileStamp *stamps;           // What each of its files was like before it was read.
     size_t external_count, external_path_count, stamp_count;
 };
 
@@ -176,10 +177,8 @@ OnnxModel *onnx_read_file(Arena *arena, const char *path);
 // `bytes` must outlive the model. `folder` holds external data; if NULL, there may be none.
 OnnxModel *onnx_read_bytes(Arena *arena, Bytes bytes, const char *label, const char *folder);
 
-typedef struct OnnxStamp OnnxStamp;
-
-// For the readers above. `path` is NULL for a model in memory.
-void onnx_stamp_files(Arena *arena, OnnxModel *model, const char *path);
+// Takes the pages that were read of its files out of the process, until they are read again.
+void onnx_give_back_pages(const OnnxModel *model);
 // The same for two readings of a model, unless a file was written or replaced between them.
 Digest onnx_stamp(const OnnxModel *model);
 // Fails if a file was written since the model was read. Removing or replacing one does no harm.
@@ -188,7 +187,9 @@ void onnx_require_unchanged(Arena *arena, const OnnxModel *model);
 // The model as its first run is: each state is zeros, and no longer an input or an output.
 const OnnxModel *onnx_first_run(Arena *arena, const OnnxModel *model);
 
-// Adds the model's bytes, and all external bytes that it uses.
+// The length of the model's bytes and of all external bytes that it uses.
+size_t onnx_total_bytes(const OnnxModel *model);
+// Adds those bytes.
 void onnx_digest(const OnnxModel *model, Hasher *hasher);
 
 // The elements in memory layout. Only a packed or sparse tensor costs memory, on each call.

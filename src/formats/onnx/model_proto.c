@@ -402,7 +402,8 @@ static void read_model(Reader *reader, Bytes message, void *item) {
 static OnnxModel *read_whole(Reader reader) {
     OnnxModel *model = NEW(reader.arena, OnnxModel);
     reader_run(&reader, is_tflite(reader.bytes) ? read_tflite : read_model, model);
-    onnx_stamp_files(reader.arena, model, reader.path);
+    model->stamps = reader.stamps.items;
+    model->stamp_count = reader.stamps.count;
     return model;
 }
 

@@ -12,9 +12,17 @@ Reader reader_of_bytes(Arena *arena, Bytes bytes, const char *label, const char 
                     .external_files = {.arena = arena}};
 }
 
+Bytes reader_map(Reader *reader, const char *path) {
+    FileStamp stamp;
+    const Bytes bytes = file_map_stamped(reader->arena, path, &stamp);
+    if (stamp.path)
+        PUSH(reader->arena, &reader->stamps, stamp);
+    return bytes;
+}
+
 Reader reader_of_file(Arena *arena, const char *path) {
-    Reader reader =
-        reader_of_bytes(arena, file_map(arena, path), path, path_directory(arena, path));
+    Reader reader = reader_of_bytes(arena, (Bytes){0}, path, path_directory(arena, path));
+    reader.bytes = reader_map(&reader, path);
     reader.path = path;
     return reader;
 }

@@ -38,6 +38,7 @@ typedef struct {
     bool in_function;
     Table external_files;
     Strings external_paths;
+    VECTOR(FileStamp) stamps;
     VECTOR(ExternalRange) external_ranges;
     int64_t densified_bytes;
 } Reader;
@@ -49,6 +50,9 @@ typedef struct {
 
 Reader reader_of_bytes(Arena *arena, Bytes bytes, const char *label, const char *folder);
 Reader reader_of_file(Arena *arena, const char *path);
+
+// Maps a file, after adding its stamp.
+Bytes reader_map(Reader *reader, const char *path);
 
 // Reads a message into `item`, which starts zeroed.
 typedef void ReadItem(Reader *reader, Bytes message, void *item);

@@ -25,8 +25,7 @@ typedef struct {
     Strings input_names, dim_names;
 } Boundary;
 
-// Exporters write these where they have no name, so two of them need not be equal.
-static bool is_placeholder(const char *name) {
+bool is_placeholder_name(const char *name) {
     static const char *const placeholders[] = {"",     "?",       "*",   "_",       "-1",
                                                "none", "unknown", "unk", "dynamic", "null"};
     for (size_t i = 0; i < COUNT_OF(placeholders); i++)
@@ -47,7 +46,7 @@ static const char *dim_name(const Table *written, const OnnxValueInfo *info, int
     const OnnxDim *dim = &info->type.dims[axis];
     if (dim->size >= 0)
         return NULL;
-    if (!is_placeholder(dim->name))
+    if (!is_placeholder_name(dim->name))
         return dim->name;
     const char *name = arena_printf(written->arena, "%s_%d", info->name, axis);
     while (table_get(written, name))

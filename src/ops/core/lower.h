@@ -37,6 +37,8 @@ Module *lower_or_ask(Arena *arena, const struct OnnxModel *model, const Bindings
 // HostModel's `batchings` (runtime/host/host.h). Differentiated inputs are taken for weights.
 const char *find_batchings(Arena *arena, const Module *module, const Bindings *bindings);
 
+// Exporters write such a name where a dimension has none, so two of them need not be equal.
+bool is_placeholder_name(const char *name);
 // The name under which an axis of a graph input is a free dimension, or NULL if it is fixed.
 const char *input_dim_name(Arena *arena, const struct OnnxModel *model, size_t input, int axis);
 
