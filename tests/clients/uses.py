@@ -139,11 +139,15 @@ def use_optimum_whisper(folder):
         np.save(speech, resample_poly(piper_speech(SENTENCES[0]), 16000, 22050))
     processor, results = AutoProcessor.from_pretrained(path), {}
     features = processor(np.load(speech), sampling_rate=16000, return_tensors="pt").input_features
-    for merged in (True, False):
-        model = ORTModelForSpeechSeq2Seq.from_pretrained(path, use_merged=merged)
-        results[f"text, {merged=}"] = processor.batch_decode(
-            model.generate(features, language="en")
+    for merged, binds in ((True, False), (True, True), (False, False)):
+        model = ORTModelForSpeechSeq2Seq.from_pretrained(
+            path, use_merged=merged, use_io_binding=binds
         )
+        tokens = model.generate(features, language="en")
+        (text,) = processor.batch_decode(tokens)
+        assert "brown fox" in text, text
+        results[f"text, {merged=}, {binds=}"] = text
+        results[f"logits, {merged=}, {binds=}"] = model(features, decoder_input_ids=tokens).logits
     return results
 
 
