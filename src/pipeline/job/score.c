@@ -324,6 +324,24 @@ static Strings listed_classes(const Pipeline *pipeline) {
     return (Strings){0};
 }
 
+static bool turns_images(const Pipeline *pipeline) {
+    for (size_t i = 0; i < pipeline->steps.count; i++) {
+        const Instance *step = pipeline->steps.items[i];
+        if (step->kind == &decode_image_kind && setting_flag(&step->settings, "orient", true))
+            return true;
+    }
+    return false;
+}
+
+// Few images are affected, so refusing the checkpoint would mostly throw sound rows away.
+static void warn_of_old_rows(const Scoring *s) {
+    if (s->job->resumes_version_1 && s->rows && turns_images(s->job->pipeline))
+        job_note(s->job,
+                 "warning: the first %" PRId64 " rows are from an earlier Tempra, which did not "
+                 "turn images by XMP or by a PNG's text chunks%s; --restart scores all again",
+                 s->rows, s->skipped ? ", and skipped WebP files" : "");
+}
+
 void score(Job *job) {
     Arena *arena = job->arena;
     const JobSettings *settings = &job->settings;
@@ -354,8 +372,10 @@ void score(Job *job) {
     job->save = save;
     job->recipe = "";
     const Records records = job_resume(job, arena);
-    if (!job->host.rank)
+    if (!job->host.rank) {
         open_journals(s, records);
+        warn_of_old_rows(s);
+    }
     while (job_continues(job)) {
         job_confirm(job);
         score_batch(s);

@@ -37,6 +37,21 @@ def test_a_tar_goes_on_in_its_stored_order_and_takes_every_image(folder):
     assert score(folder, "whole", "whole.tgz", "--restart")[0][0] == "cat/8.png"
 
 
+def test_rows_from_before_xmp_was_read_are_warned_of(folder):
+    command = [
+        "score",
+        "colour.onnx",
+        "--data",
+        "whole.tgz",
+        "-o",
+        "p.csv",
+        "--checkpoint",
+        "whole",
+    ]
+    assert "did not turn images by XMP" in tempra(folder, *command, "--keep-checkpoints").stderr
+    assert "warning" not in tempra(folder, *command, "--restart").stderr
+
+
 def test_a_tar_is_refused_if_an_image_was_left_out_or_it_has_changed(folder):
     assert "took a.jpg and a.png for one sample" in score(folder, "lossy", "lossy.tgz", status=1)
     assert "the data set has changed" in score(folder, "whole", "lossy.tgz", status=1)
