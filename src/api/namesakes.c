@@ -169,6 +169,14 @@ static Table given_inputs(Arena *arena, const tempra_session_info *info, const R
     return given;
 }
 
+static bool has_type(const tempra_tensor *tensor, const OnnxType *type) {
+    bool fits =
+        tensor->rank == type->rank && tensor->dims && tensor->type == (int32_t)type->element;
+    for (int axis = 0; fits && axis < type->rank; axis++)
+        fits = type->dims[axis].size < 0 || type->dims[axis].size == tensor->dims[axis];
+    return fits;
+}
+
 // NULL if an input is wrong in another way, which no new build would mend.
 static const int64_t *given_sizes(Arena *arena, const tempra_session *session, const Run *run) {
     const Namesakes *namesakes = session->namesakes;
@@ -178,8 +186,7 @@ static const int64_t *given_sizes(Arena *arena, const tempra_session *session, c
         const Axis axis = namesakes->axes.items[i];
         const OnnxValueInfo *input = &namesakes->blueprint.onnx->graph.inputs[axis.input];
         const tempra_tensor *tensor = table_get(&given, input->name);
-        if (!tensor || tensor->rank != input->type.rank || !tensor->dims ||
-            tensor->type != (int32_t)input->type.element)
+        if (!tensor || !has_type(tensor, &input->type))
             return NULL;
         sizes[i] = tensor->dims[axis.axis];
     }

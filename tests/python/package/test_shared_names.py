@@ -43,6 +43,13 @@ def test_axes_part_only_as_far_as_inputs_have_disagreed(builds):
     assert [x.shape for x in session.get_inputs()] == [["n"], ["n"], ["n", "n"]]
 
 
+def test_an_input_that_no_build_could_take_starts_none(builds):
+    session = tempra.InferenceSession(parse("g (float[n] a, float[n, 2] b) => (y) { y = Neg(b) }"))
+    with pytest.raises(tempra.InputError, match=r"must be float32\[n, 2\]"):
+        session.run(None, {"a": noise(2), "b": noise(3, 5)})
+    assert builds() == 1
+
+
 def test_threads_may_disagree_at_once():
     session = tempra.InferenceSession(JOIN)
     with ThreadPoolExecutor(2) as pool:
