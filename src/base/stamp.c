@@ -48,9 +48,13 @@ static bool is_same_file(const FileStamp *then, FileStamp *now) {
     return memcmp(now->file, then->file, sizeof now->file) == 0;
 }
 
-bool stamp_holds(const FileStamp *stamp) {
+bool stamps_hold(const FileStamp *stamps, size_t count) {
     FileStamp now;
-    return is_same_file(stamp, &now) && memcmp(now.state, stamp->state, sizeof now.state) == 0;
+    for (size_t i = 0; i < count; i++)
+        if (!is_same_file(&stamps[i], &now) ||
+            memcmp(now.state, stamps[i].state, sizeof now.state) != 0)
+            return false;
+    return true;
 }
 
 bool stamp_was_written(const FileStamp *stamp) {
@@ -80,7 +84,7 @@ static void wait_for_next_tick(void) {
         continue;
 }
 
-bool stamp_settle(const FileStamp *stamp) {
+static bool make_clean(const FileStamp *stamp) {
     // Whole seconds are those of an image, or of a file system that keeps nothing finer.
     const int descriptor =
         stamp->state[CHANGED_NANOSECONDS] ? open(stamp->path, O_RDONLY | O_CLOEXEC) : -1;
@@ -89,7 +93,13 @@ bool stamp_settle(const FileStamp *stamp) {
     // A write through a mapping is noted only if its page was clean.
     const bool is_clean = notes_every_write(descriptor) && fdatasync(descriptor) == 0;
     close(descriptor);
-    if (is_clean)
-        wait_for_next_tick();
-    return is_clean && stamp_holds(stamp);
+    return is_clean;
+}
+
+bool stamps_settle(const FileStamp *stamps, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!make_clean(&stamps[i]))
+            return false;
+    wait_for_next_tick();
+    return stamps_hold(stamps, count);
 }

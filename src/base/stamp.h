@@ -17,13 +17,14 @@ Bytes file_map_stamped(Arena *arena, const char *path, FileStamp *stamp);
 // Takes the pages that were read out of the process, until they are read again.
 void stamp_give_back_pages(const FileStamp *stamp);
 
-// Whether the path leads to the same file, as it was.
-bool stamp_holds(const FileStamp *stamp);
-// Whether it leads to the same file, but that was written. Removing or replacing is not writing.
+// Whether each path leads to the same file, as it was.
+bool stamps_hold(const FileStamp *stamps, size_t count);
+// Whether the path leads to the same file, but that was written. Removing or replacing is not
+// writing.
 bool stamp_was_written(const FileStamp *stamp);
 
-// Makes sure that any write from now on changes the stamp, which may take some milliseconds.
+// Makes sure that any write from now on changes its file's stamp, which may take some milliseconds.
 // Returns false if the file system cannot promise that.
-bool stamp_settle(const FileStamp *stamp);
+bool stamps_settle(const FileStamp *stamps, size_t count);
 
 #endif

@@ -133,6 +133,10 @@ void run_compiler(const Build *build, const Digest *key, const char *source, con
         fail_build(build, key, &command, &result, source);
 }
 
+static bool was_interrupted(const ProcessResult *result) {
+    return result->signal == SIGINT || result->signal == SIGTERM;
+}
+
 static bool build_units(const Build *build, const Digest *key, const char *source, size_t count,
                         bool threaded, const Words *flags, const char *output) {
     Arena *arena = build->arena;
@@ -146,12 +150,14 @@ static bool build_units(const Build *build, const Digest *key, const char *sourc
         commands[i] = command_for(build, &(Words){&source, 1, 0}, &own, objects.items[i]);
     }
     ProcessResult result = run_watched(build, commands, count);
-    if (result.signal == SIGINT || result.signal == SIGTERM)
+    if (was_interrupted(&result))
         fail_build(build, key, commands, &result, source);
     if (!process_succeeded(&result))
         return false;
     const Words link = command_for(build, &objects, flags, output);
     result = process_run(arena, &link, NULL, 0);
+    if (was_interrupted(&result))
+        fail_build(build, key, &link, &result, source);
     return has_made(build, &result, output);
 }
 

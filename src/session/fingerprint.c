@@ -12,13 +12,6 @@ static Digest hash_contents(const OnnxModel *model) {
     return hasher_finish(&hasher);
 }
 
-static bool all_stamps(const OnnxModel *model, bool (*test)(const FileStamp *)) {
-    for (size_t i = 0; i < model->stamp_count; i++)
-        if (!test(&model->stamps[i]))
-            return false;
-    return true;
-}
-
 static Digest key_of(const OnnxModel *model) {
     Hasher hasher = hasher_start();
     hasher_add_string(&hasher, "fingerprint");
@@ -32,7 +25,9 @@ static Digest key_of(const OnnxModel *model) {
 }
 
 Digest model_fingerprint(Arena *parent, const OnnxModel *model) {
-    if (!model->stamp_count || onnx_total_bytes(model) < LEAST_REMEMBERED_BYTES)
+    // A file that has since been moved or removed may have been written first, under our mapping.
+    if (!model->stamp_count || onnx_total_bytes(model) < LEAST_REMEMBERED_BYTES ||
+        !stamps_hold(model->stamps, model->stamp_count))
         return hash_contents(model);
     Arena *arena = arena_child(parent);
     Cache *cache = cache_open(arena);
@@ -43,9 +38,9 @@ Digest model_fingerprint(Arena *parent, const OnnxModel *model) {
     if (kept.length == sizeof digest) {
         memcpy(&digest, kept.data, sizeof digest);
     } else {
-        const bool has_settled = all_stamps(model, stamp_settle);
+        const bool has_settled = stamps_settle(model->stamps, model->stamp_count);
         digest = hash_contents(model);
-        if (has_settled && all_stamps(model, stamp_holds)) {
+        if (has_settled && stamps_hold(model->stamps, model->stamp_count)) {
             file_write(arena, path, &digest, sizeof digest);
             cache_store(cache, &key, name);
         }

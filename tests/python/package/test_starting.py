@@ -56,6 +56,19 @@ def test_a_write_is_noticed_though_size_and_date_stay(tmp_path, external):
             assert marked(path) == value
 
 
+def test_a_file_that_was_written_and_removed_leaves_no_wrong_build_in_the_cache(tmp_path):
+    model = parse("g (int64[n] i, int64[n] j) => (y) { y = Gather(table, j) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.full(1 << 19, MARK), "table"))
+    data, path = model.SerializeToString(), tmp_path / "m.onnx"
+    path.write_bytes(data)
+    session = tempra.InferenceSession(path)
+    path.write_bytes(data.replace(MARK.tobytes(), bytes(4)))
+    path.unlink()
+    inputs = {"i": np.array([0, 0]), "j": np.array([0])}  # These need a second build.
+    session.run(None, inputs)
+    assert tempra.InferenceSession(data).run(None, inputs)[0] == MARK
+
+
 def test_a_copy_finds_the_same_build(tmp_path):
     path, _, _ = save_table(tmp_path)
     assert marked(path) == MARK
@@ -118,6 +131,13 @@ def test_many_kernels_are_built_in_units(tmp_path, refuses_objects):
     assert units
     assert all("-DTEMPRA_UNIT=" in call for call in units)
     assert ("unit-1.o" in last) != refuses_objects
+
+
+def test_an_interrupted_link_does_not_start_the_build_again(tmp_path):
+    compiler = write_compiler(tmp_path, 'case "$*" in *" -c "*) exit 0 ;; *) kill $$ ;; esac')
+    with pytest.raises(tempra.BuildError, match="killed by signal 15"):
+        tempra.InferenceSession(many_kernels(), cc=compiler)
+    assert "unit-1.o" in (tmp_path / "calls").read_text().splitlines()[-1]
 
 
 def on_terminal(command, **options):
