@@ -1,7 +1,7 @@
 """Usage: newest_cases.py STORED FOLDER
 
-Writes the node cases that this Python's onnx generates. Those that STORED, a folder of an earlier
-release's node cases, has with the same nodes and data go to FOLDER/same, and the rest to FOLDER/new.
+Writes the node cases that this Python's onnx generates. STORED holds those of an earlier release.
+A case that it has with the same nodes and data goes to FOLDER/same, and any other to FOLDER/new.
 """
 
 import json

@@ -46,6 +46,11 @@ def main() -> None:
     x = nodes(0, 3.92)
     y = np.array([math.erf(value) for value in x]) / x
     fit(x * x, y, y, 5, 5, 2 / math.sqrt(math.pi))
+    print("logit(normal distribution function of x) / x, in x * x")
+    x = nodes(0.01, 5.6)
+    tail = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in x])
+    allowed = np.minimum(1 / (tail * (1 - tail)), 1 + 1e3 * (1e-5 / tail + 1)) / x
+    fit(x * x, np.log((1 - tail) / tail) / x, allowed, 6, 0, math.sqrt(8 / math.pi))
     print("(log1p(f) - f) / f^2, in f")
     f = nodes(math.sqrt(0.5) - 1, math.sqrt(2) - 1)
     fit(f, (np.log1p(f) - f) / f**2, np.abs(np.log1p(f) / f**2), 8, 0, -0.5)

@@ -6,10 +6,9 @@ import textwrap
 
 def main() -> None:
     reference = importlib.import_module("onnx.reference.ops.op_dequantize_packed")
-    print(
-        "// The codebooks that ONNX specifies for DequantizePacked. The ggml authors chose the numbers, and"
-    )
-    print("// publish them under the MIT licence. Written by tools/gguf_codebooks.py.")
+    print("// The codebooks that ONNX specifies for DequantizePacked.")
+    print("// The ggml authors chose the numbers, and publish them under the MIT licence.")
+    print("// Written by tools/gguf_codebooks.py.")
     print('#include "ops/standard/gguf.h"\n\n// clang-format off')
     for name in ("iq1s", "iq2xxs", "iq2xs", "iq2s", "iq3xxs", "iq3s"):
         grid = reference._grid(f"{name}_grid").astype(int).tolist()

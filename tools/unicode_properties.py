@@ -39,9 +39,7 @@ def print_property(name: str, path: Path) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     version = re.findall(r"\d+\.\d+\.\d+", (folder / "Scripts.txt").read_text(encoding="utf-8"))[0]
-    print(
-        f"// The categories and scripts of Unicode {version}. Written by tools/unicode_properties.py."
-    )
+    print(f"// Properties of Unicode {version}. Written by tools/unicode_properties.py.")
     print('#include "ops/text/regex.h"\n\n// clang-format off')
     print_property("categories", folder / "extracted" / "DerivedGeneralCategory.txt")
     print_property("scripts", folder / "Scripts.txt")

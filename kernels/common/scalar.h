@@ -131,6 +131,14 @@ static inline double sigmoid_double(double x) {
     return (x < 0 ? small : 1) / (1 + small);
 }
 
+static inline float normal_float(float x) {
+    return erfcf(x * -0.707106781F) / 2;
+}
+
+static inline double normal_double(double x) {
+    return erfc(x * -0.70710678118654752) / 2;
+}
+
 static inline float softplus_float(float x) {
     return max_float(x, 0) + log1pf(expf(-fabsf(x)));
 }

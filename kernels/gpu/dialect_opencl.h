@@ -35,6 +35,7 @@
 #define ceilf ceil
 #define cosf cos
 #define coshf cosh
+#define erfcf erfc
 #define erff erf
 #define expf exp
 #define expm1f expm1

@@ -88,4 +88,16 @@ INLINE vfloat verf(vfloat x) {
     return vclamp(vdiv(vmul(x, p), q), -1, 1);
 }
 
+/* The normal distribution function, as the sigmoid of its logit. It is within 4e-7, and from -4.5
+   up also within 0.1%, where 1 + erf() has cancelled most of its digits. */
+INLINE vfloat vnormal(vfloat x) {
+    const vfloat t = vmul(x, x);
+    vfloat p = vfma(t, vsplat(2.703350189e-9F), vsplat(-2.230829203e-7F));
+    p = vfma(p, t, vsplat(7.214836203e-6F));
+    p = vfma(p, t, vsplat(-1.056058832e-4F));
+    p = vfma(p, t, vsplat(-7.900702713e-5F));
+    p = vfma(p, t, vsplat(7.267805994e-2F));
+    return vsigmoid(vmul(x, vfma(p, t, vsplat(1.595769122F))));
+}
+
 #endif

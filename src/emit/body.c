@@ -171,6 +171,7 @@ static const char *scalar_map(const Body *body, const Term *term) {
     case MAP_EXPM1:
     case MAP_TANH:
     case MAP_ERF:
+    case MAP_NORMAL:
     case MAP_SIGMOID:
         // With one lane, a vector function takes a plain float, and is faster than libm.
         if (body->target->lanes == 1 && body->target->instructions->layer && from == TYPE_F32)

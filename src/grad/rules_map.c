@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define TWO_OVER_ROOT_PI 1.1283791670955126
+#define ONE_OVER_ROOT_TWO_PI 0.3989422804014327
 
 static Value plus(Builder *b, Value x, double number) {
     return build_binary(b, MAP_ADD, x, number_like(b, x, number));
@@ -123,6 +124,11 @@ static Value gentle_slope(const Site *site) {
     case MAP_COS: return build_unary(b, MAP_NEG, build_unary(b, MAP_SIN, x));
     case MAP_ATAN: return over(b, 1, plus(b, product_of(b, x, x), 1));
     case MAP_ASINH: return inverse_root(b, 1, plus(b, product_of(b, x, x), 1));
+    case MAP_NORMAL: {
+        const Value exponent = product_of(b, product_of(b, x, x), number_like(b, x, -0.5));
+        return product_of(b, build_unary(b, MAP_EXP, exponent),
+                          number_like(b, x, ONE_OVER_ROOT_TWO_PI));
+    }
     case MAP_ERF:
         return product_of(b, build_unary(b, MAP_EXP, build_unary(b, MAP_NEG, product_of(b, x, x))),
                           number_like(b, x, TWO_OVER_ROOT_PI));
@@ -163,6 +169,7 @@ Value through_map(const Site *site, int k, Value change) {
     case MAP_COS:
     case MAP_ATAN:
     case MAP_ASINH:
+    case MAP_NORMAL:
     case MAP_ERF: return product_of(b, change, gentle_slope(site));
     default: return guarded(b, change, steep_slope(site, k));
     }

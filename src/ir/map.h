@@ -16,6 +16,7 @@ enum {
 // uint64_t), and the function of kernels/vector for floats. NONE marks what an operation lacks.
 // Three exist only while differentiating: DETACH has no derivative, VARIABLE is never folded, and
 // STORED is its second operand with the derivative of its first, which equals it.
+// NORMAL is the standard normal distribution function.
 // MULTIPLY_HIGH is for int32: the product over 2^32, rounded with ties upward.
 // clang-format off
 #define MAP_TABLE(X) \
@@ -45,6 +46,7 @@ enum {
     X(ACOSH,      1, LONG | SLOW,    acoshf(a),          acosh(a),            NONE,                     NONE,                 NONE) \
     X(ATANH,      1, LONG | SLOW,    atanhf(a),          atanh(a),            NONE,                     NONE,                 NONE) \
     X(ERF,        1, LONG | SLOW,    erff(a),            erf(a),              NONE,                     NONE,                 verf) \
+    X(NORMAL,     1, LONG | SLOW,    normal_float(a),    normal_double(a),    NONE,                     NONE,                 vnormal) \
     X(SIGMOID,    1, LONG | SLOW,    sigmoid_float(a),   sigmoid_double(a),   NONE,                     NONE,                 vsigmoid) \
     X(SOFTPLUS,   1, LONG | SLOW,    softplus_float(a),  softplus_double(a),  NONE,                     NONE,                 vsoftplus) \
     X(STORED,     2, LONG,           b,                  b,                   NONE,                     NONE,                 NONE) \

@@ -26,6 +26,10 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
+static double normal(double x) {
+    return erfc(-x / sqrt(2)) / 2;
+}
+
 // Every 4099th float, of both signs. Results smaller than `least` count as that large.
 static void check_error(vfloat (*function)(vfloat), double (*exact)(double), double ulps,
                         double least) {
@@ -66,6 +70,7 @@ ERROR_TEST(vexpm1, expm1, 3, 0x1p-126)
 ERROR_TEST(vsigmoid, sigmoid, 3, 0x1p-104)
 ERROR_TEST(vtanh, tanh, 7, 0x1p-126)
 ERROR_TEST(verf, erf, 8, 0x1p-126)
+ERROR_TEST(vnormal, normal, 6.7, 0.5)
 
 #ifdef TEMPRA_KERNELS_VECTOR_ELEMENTARY_H
 ERROR_TEST(vlog, log, 1, 0x1p-126)
@@ -290,6 +295,7 @@ int main(void) {
         cmocka_unit_test(vsigmoid_keeps_its_bound),
         cmocka_unit_test(vtanh_keeps_its_bound),
         cmocka_unit_test(verf_keeps_its_bound),
+        cmocka_unit_test(vnormal_keeps_its_bound),
 #ifdef TEMPRA_KERNELS_VECTOR_ELEMENTARY_H
         cmocka_unit_test(vlog_keeps_its_bound),
         cmocka_unit_test(vlog1p_keeps_its_bound),

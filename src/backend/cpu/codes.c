@@ -28,6 +28,10 @@ bool is_constant_weight(Value w) {
 // Follows views, and roundings to float16, down to a multiplication. Sets where the elements of
 // `value` lie in that.
 static bool find_product(Arena *arena, Value value, Dequantised *found, Access *access) {
+    if (is_map(value, MAP_ADD) && is_map(value->inputs[0], MAP_MUL)) {
+        found->offsets = without_broadcast(value->inputs[1]);
+        value = value->inputs[0];
+    }
     if (is_map(value, MAP_MUL)) {
         found->product = value;
         *access = access_dense(arena, NULL, value->shape);
@@ -82,6 +86,9 @@ bool find_dequantised(Arena *arena, Value w, Dequantised *found) {
     found->scales = without_broadcast(factors[scale]);
     found->codes = is_map(centred, MAP_SUB) ? centred->inputs[0] : centred;
     found->zeros = is_map(centred, MAP_SUB) ? without_broadcast(centred->inputs[1]) : NULL;
+    if (found->offsets &&
+        (found->zeros || !shape_equal(found->offsets->shape, found->scales->shape)))
+        return false;
     found->steps[0] = access.strides[last - 1].constant;
     found->steps[1] = access.strides[last].constant;
     found->block = block_length(found);
@@ -107,6 +114,18 @@ static bool per_block(Arena *arena, const Dequantised *d, Value shared, double o
         ((float *)result->data)[i] = (float)item;
     }
     return true;
+}
+
+// code * scale + offset is (code - zero) * scale, but for the rounding of that zero.
+static bool zeros_of_offsets(Arena *arena, const Dequantised *d, const Tensor *scales, float lowest,
+                             Tensor *zeros) {
+    bool finite = per_block(arena, d, d->offsets, 0, zeros);
+    float *items = zeros->data;
+    for (int64_t i = 0, count = tensor_count(zeros); finite && i < count; i++) {
+        items[i] = -items[i] / ((const float *)scales->data)[i] - lowest;
+        finite = isfinite(items[i]);
+    }
+    return finite;
 }
 
 static bool holds_exactly(Type type, const Tensor *floats) {
@@ -196,7 +215,7 @@ static bool pack_in(Arena *scratch, Builder *b, const Dequantised *d, int panel,
         return false;
     float lowest;
     *coded = (Coded){.bits = count_bits(&codes, &lowest)};
-    const Value table = coded->bits || d->zeros ? NULL : table_of(scratch, b, &codes);
+    const Value table = coded->bits || d->zeros || d->offsets ? NULL : table_of(scratch, b, &codes);
     if (table) {
         *coded = (Coded){.bits = 4, .tabled = true};
         lowest = 0;
@@ -209,7 +228,8 @@ static bool pack_in(Arena *scratch, Builder *b, const Dequantised *d, int panel,
     Tensor scales = tensor_new(scratch, TYPE_F32, 3, dims),
            zeros = tensor_new(scratch, TYPE_F32, 3, dims);
     if (!per_block(scratch, d, d->scales, 0, &scales) ||
-        !per_block(scratch, d, d->zeros, lowest, &zeros))
+        !(d->offsets ? zeros_of_offsets(scratch, d, &scales, lowest, &zeros)
+                     : per_block(scratch, d, d->zeros, lowest, &zeros)))
         return false;
     const float *items = zeros.data;
     bool same = fabsf(items[0]) <= UINT8_MAX && items[0] == floorf(items[0]);

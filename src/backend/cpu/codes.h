@@ -9,6 +9,7 @@ typedef struct {
     Value product;       // That multiplication.
     Value codes;         // Of its shape.
     Value scales, zeros; // Not broadcast. There may be no zeros.
+    Value offsets;       // In place of zeros, what is added to the product; or NULL.
     int64_t depth, columns, steps[2];
     int64_t block;   // The rows that share a scale and a zero.
     bool in_float16; // Each weight is then rounded to that type.

@@ -97,13 +97,14 @@ static Value softsign(Op *op) {
 }
 
 Value gelu_exact(Op *op, Value x) {
-    return mul(op, times(op, x, 0.5), plus(op, apply(op, MAP_ERF, times(op, x, M_SQRT1_2)), 1));
+    return mul(op, x, apply(op, MAP_NORMAL, x));
 }
 
+// (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel where u is negative.
 Value gelu_by_tanh(Op *op, Value x) {
-    const double slope = sqrt(2 / M_PI);
+    const double slope = 2 * sqrt(2 / M_PI);
     const Value inner = mul(op, x, plus(op, times(op, square(op, x), 0.044715 * slope), slope));
-    return mul(op, times(op, x, 0.5), plus(op, apply(op, MAP_TANH, inner), 1));
+    return mul(op, x, apply(op, MAP_SIGMOID, inner));
 }
 
 static Value gelu(Op *op) {

@@ -108,6 +108,15 @@ static Value read_blocks(Op *op, const Callee *callee, const Format *format, Sha
                         0);
 }
 
+// A product's kernel turns an offset into a zero point, by dividing it by the scale. So a run whose
+// scale is 0 gets codes of 0 and a scale of 1 instead.
+static Value with_offsets(Op *op, Value codes, Value scales, Value offsets) {
+    const Value is_flat = is_zero(op, scales);
+    codes = choose(op, is_flat, scalar_like(op, codes, 0), codes);
+    scales = choose(op, is_flat, scalar_like(op, scales, 1), scales);
+    return add(op, mul(op, cast(op, codes, TYPE_F32), scales), offsets);
+}
+
 static Value dequantize_packed(Op *op) {
     static const Callee codes = {.name = "gguf_codes", .function = gguf_codes},
                         scales = {.name = "gguf_scales", .function = gguf_scales},
@@ -124,9 +133,10 @@ static Value dequantize_packed(Op *op) {
         op->b, dim_of(x, 0), fixed(bytes),
         arena_printf(op->arena, "that 'shape' takes %" PRId64 " bytes in %s", bytes, format->name));
     Value y = read_blocks(op, &codes, format, shape, codebook_constant(op, format->codebook));
-    y = mul(op, cast(op, y, TYPE_F32), read_blocks(op, &scales, format, shape, NULL));
-    if (format->has_offsets)
-        y = add(op, y, read_blocks(op, &offsets, format, shape, NULL));
+    const Value factors = read_blocks(op, &scales, format, shape, NULL);
+    y = format->has_offsets
+            ? with_offsets(op, y, factors, read_blocks(op, &offsets, format, shape, NULL))
+            : mul(op, cast(op, y, TYPE_F32), factors);
     return merge_axes(op, cast(op, y, type), shape.rank - 2, shape.rank);
 }
 

@@ -1,5 +1,6 @@
-// The codebooks that ONNX specifies for DequantizePacked. The ggml authors chose the numbers, and
-// publish them under the MIT licence. Written by tools/gguf_codebooks.py.
+// The codebooks that ONNX specifies for DequantizePacked.
+// The ggml authors chose the numbers, and publish them under the MIT licence.
+// Written by tools/gguf_codebooks.py.
 #include "ops/standard/gguf.h"
 
 // clang-format off

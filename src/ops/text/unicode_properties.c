@@ -1,4 +1,4 @@
-// The categories and scripts of Unicode 15.0.0. Written by tools/unicode_properties.py.
+// Properties of Unicode 15.0.0. Written by tools/unicode_properties.py.
 #include "ops/text/regex.h"
 
 // clang-format off

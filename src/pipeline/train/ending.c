@@ -66,6 +66,7 @@ static Range map_range(const Survey *survey, Value map) {
     case MAP_DETACH: return x;
     case MAP_TANH:
     case MAP_ERF: return (Range){x.low >= 0 ? 0 : -1, 1};
+    case MAP_NORMAL: return (Range){0, 1};
     case MAP_SIN:
     case MAP_COS: return (Range){-1, 1};
     case MAP_NEG: return (Range){-x.high, -x.low};

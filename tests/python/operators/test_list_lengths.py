@@ -12,7 +12,8 @@ def bags(step, nodes, trips="n"):
     return parse(f"""
         g (float[rows] x, int64[count] offsets, int64 n) => (float[?] y) <{CONSTANTS}> {{
             last, y = Loop({trips}, "", zero, none) <body = step
-                (int64 trip, bool go, int64[1] i, float[?] u) => (bool more, int64[1] next, float[?] v) {{
+                (int64 trip, bool go, int64[1] i, float[?] u)
+                => (bool more, int64[1] next, float[?] v) {{
                 more = Identity(go)
                 next = {step}
                 j = Add(i, one)

@@ -1,5 +1,7 @@
 """Opsets 28 and 29, in what ONNX's own cases leave out: free dimensions, extremes and bad input."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -88,7 +90,8 @@ def test_packing_agrees_with_its_definition(tmp_path):
     groups = [(8, 1), (3, 5), (3, 39), (256, 7), (2, 62), (7, 11)]
     ways = [(*group, word) for group in groups for word in (np.uint8, np.uint32)]
     nodes = "".join(
-        f"""w{i} = Pack <radix = {radix}, group_size = {group}, output_type = {2 if word is np.uint8 else 12}> (x{i})
+        f"""w{i} = Pack <radix = {radix}, group_size = {group},
+                         output_type = {helper.np_dtype_to_tensor_dtype(np.dtype(word))}> (x{i})
             y{i} = Unpack <radix = {radix}, group_size = {group}> (w{i}, count)
         """
         for i, (radix, group, word) in enumerate(ways)
@@ -128,23 +131,40 @@ def test_bad_packing_is_refused(tmp_path, node, words):
     assert words in failure_of(tmp_path, model, np.uint8([243]))
 
 
-def test_a_product_reads_gguf_weights_without_widening_them(tmp_path):
+@pytest.mark.parametrize("kind", ["q4_0", "q4_1"])
+def test_a_product_reads_gguf_weights_without_widening_them(tmp_path, kind):
     random = np.random.default_rng(0)
-    scales = noise(48, 4, 1).astype(np.float16)
+    halves = noise(48, 4, 1 if kind == "q4_0" else 2).astype(np.float16)
+    halves[5, 2, 0] = 0
     nibbles = random.integers(256, size=(48, 4, 16), dtype=np.uint8)
-    weights = (np.concatenate([nibbles & 15, nibbles >> 4], -1) - np.float32(8)) * scales
+    codes, scales = np.float32(np.concatenate([nibbles & 15, nibbles >> 4], -1)), halves[..., :1]
+    weights = (codes - 8) * scales if kind == "q4_0" else codes * scales + halves[..., 1:]
     model = parse(
-        """g (float[1, 128] x) => (float[] y) {
-            w = DequantizePacked <format = "gguf:q4_0", shape = [48, 128]> (blocks)
-            y = Gemm <transB = 1> (x, w) }""",
+        f"""g (float[1, 128] x) => (float[] y) {{
+            w = DequantizePacked <format = "gguf:{kind}", shape = [48, 128]> (blocks)
+            y = Gemm <transB = 1> (x, w) }}""",
         29,
     )
-    blocks = np.concatenate([scales.view(np.uint8), nibbles], -1).ravel()
+    blocks = np.concatenate([halves.view(np.uint8), nibbles], -1).ravel()
     model.graph.initializer.append(numpy_helper.from_array(blocks, "blocks"))
     assert_matches(
         tmp_path, model, [[noise(1, 128) / 8]], lambda x: [x @ weights.reshape(48, 128).T]
     )
     assert schedule_of(tmp_path, model).count("kernel ") == 1
+
+
+def test_gelu_keeps_its_digits_for_negative_inputs(tmp_path):
+    model = parse(
+        """g (float[n] x, float[n] k) => (y, z) {
+            y = GeGLU(x, k)  z = GeGLU <approximate = "tanh"> (x, k) }""",
+        29,
+    )
+    x = np.linspace(-4.5, 9, 50)
+    exact = x * [math.erfc(-value / math.sqrt(2)) / 2 for value in x]
+    rough = x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    k = 0.01 / exact  # Results of 0.01 may be off by 0.1%.
+    expected = [np.float32(k * exact), np.float32(k * rough)]
+    assert_matches(tmp_path, model, [[np.float32(x), np.float32(k)]], lambda *_: expected)
 
 
 def test_six_bit_floats_are_read_in_both_layouts(tmp_path):
