@@ -191,6 +191,6 @@ CLIENTS = {
     "optimum-text": Client(use_optimum_text),
     "optimum-whisper": Client(use_optimum_whisper),
     "piper": Client(use_piper, 1e-3),
-    # Its pitch is summed into a phase, so onnxruntime differs from itself by 1e-2 between levels.
-    "kokoro": Client(use_kokoro, 2e-2),
+    # Its pitch is summed into a phase, so onnxruntime's levels differ by up to 2.7e-2.
+    "kokoro": Client(use_kokoro, 3e-2),
 }
