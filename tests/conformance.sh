@@ -81,7 +81,7 @@ newest() {
     step "all of them in the evaluator" "$tempra" test "$folder/cases" --evaluate "${known[@]}" \
         "${options[@]}"
     step "a sample of the new and changed ones on native" "$tempra" test "$folder/cases/new" \
-        --sample "${TEMPRA_NEWEST_SAMPLE:-6}" --target native --cc "${CC:-cc} $warnings" "${known[@]}" \
+        --sample "${TEMPRA_NEWEST_SAMPLE:-8}" --target native --cc "${CC:-cc} $warnings" "${known[@]}" \
         "${options[@]}"
     rm -rf "$folder"
 }

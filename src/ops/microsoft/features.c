@@ -134,6 +134,7 @@ static const Operator rows[] = {
     MICROSOFT("CDist", distances, {2, 2}, "metric", WIDEN),
     MICROSOFT("MurmurHash3", murmur_hash3, {1, 1}, "positive seed"),
     MICROSOFT("Tokenizer", tokenizer, {1, 1}, "mark mincharnum pad_value separators tokenexp",
-              .note = "Text that is not UTF-8 ends the run."),
+              .note = "Text that is not UTF-8 ends the run. An input without strings gains an "
+                      "axis, as any other does."),
 };
 DEFINE_FAMILY(microsoft_features, rows);
