@@ -82,25 +82,52 @@ static void tidy(PointSet *set) {
     set->count = kept;
 }
 
-static void add_other_case(const Parser *parser, PointSet *set, bool upper) {
-    const Tensor table = case_table(upper);
-    for (size_t i = 0, count = set->count; i < count; i++) {
-        const PointRange range = set->items[i];
+// The first `count` ranges of the set are tidy.
+static bool holds(const PointSet *set, size_t count, int32_t point) {
+    size_t low = 0;
+    for (size_t high = count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (set->items[middle].last < point)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < count && set->items[low].first <= point;
+}
+
+// Adds either of two letters if the set has the other.
+static void join_cases(const Parser *parser, PointSet *set, size_t count, int32_t a, int32_t b) {
+    const bool has_a = holds(set, count, a);
+    if (has_a != holds(set, count, b))
+        PUSH(parser->arena, set, (PointRange){has_a ? b : a, has_a ? b : a});
+}
+
+// Unicode's simple case folding. A change of case joins two letters in both directions: the final
+// sigma becomes a capital, but no letter becomes it. Turkish's two other i's fold to nothing else.
+static void add_other_cases(const Parser *parser, PointSet *set) {
+    enum { DOTTED_CAPITAL_I = 0x130, DOTLESS_I = 0x131 };
+    // These share only a capital form of several letters.
+    static const int32_t twins[][2] = {{0x390, 0x1fd3}, {0x3b0, 0x1fe3}, {0xfb05, 0xfb06}};
+    const size_t count = set->count;
+    for (int upper = 0; upper < 2; upper++) {
+        const Tensor table = case_table(upper);
         for (int64_t k = 0; k < table.dims[0]; k++) {
             const int32_t *row = (const int32_t *)table.data + k * CASE_ROW_WIDTH;
-            for (int32_t point = row[0];
-                 row[1] >= range.first && point <= min_int(row[1], range.last); point += row[2])
-                if (point >= range.first)
-                    PUSH(parser->arena, set, (PointRange){point + row[3], point + row[3]});
+            for (int32_t point = row[0]; point <= row[1]; point += row[2])
+                if (point != DOTTED_CAPITAL_I && point != DOTLESS_I)
+                    join_cases(parser, set, count, point, point + row[3]);
         }
     }
+    for (size_t i = 0; i < COUNT_OF(twins); i++)
+        join_cases(parser, set, count, twins[i][0], twins[i][1]);
     tidy(set);
 }
 
 static PointSet finished(const Parser *parser, PointSet set, bool negated) {
     tidy(&set);
+    // The longest chain has three links, as from the theta symbol to the capital one.
     for (int pass = 0; parser->flags & ANY_CASE && pass < 3; pass++)
-        add_other_case(parser, &set, pass != 1);
+        add_other_cases(parser, &set);
     if (!negated)
         return set;
     PointSet others = {0};

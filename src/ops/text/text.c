@@ -176,7 +176,7 @@ static Tensor lowered_words(Op *op, Tensor words) {
     return result;
 }
 
-// If no word is left, one empty string is.
+// If the stop words leave none, one empty string is left. An empty batch stays empty.
 static Value string_normalizer(Op *op) {
     enum { KEEP_CASE, TO_LOWER, TO_UPPER };
     static const Callee keep = {.name = "text_keep", .function = text_keep};
@@ -200,11 +200,9 @@ static Value string_normalizer(Op *op) {
         const TensorType outputs[] = {{TYPE_I64, SHAPE(size_plus(count, 1))},
                                       {TYPE_I64, SCALAR_SHAPE}};
         const Value call = build_call(op->b, &keep, inputs, 2, outputs, 2, &count, 1);
-        const Size kept =
-            size_max(value_count(op->b, build_result(op->b, call, 1), count), fixed(1));
+        const Size kept = size_max(value_count(op->b, build_result(op->b, call, 1), count),
+                                   size_min(count, fixed(1)));
         spans = build_part(op->b, build_result(op->b, call, 0), 0, fixed(0), kept);
-    } else {
-        spans = pad_to(op, spans, 0, size_max(dim_of(spans, 0), fixed(1)), 0);
     }
     item = item_moved(op, item, rank == 2 ? insert_axes(op, spans, 1) : spans);
     return give(op, action == KEEP_CASE ? item : recased(op, item, action == TO_UPPER));

@@ -89,6 +89,28 @@ def test_case_follows_unicode(tmp_path):
     check(tmp_path, nodes, lambda _: outputs, x=x)
 
 
+def test_an_empty_batch_is_normalised_to_an_empty_one(tmp_path):
+    nodes = [
+        standard("StringNormalizer", "x", case_change_action="LOWER"),
+        standard("StringNormalizer", "x", stopwords=["the"]),
+    ]
+    inputs = [[strings("The")], [strings("")[:0]]]
+    model = model_of(nodes, {"x": strings("The")})
+    assert_matches(
+        tmp_path, model, inputs, lambda x: [strings("the")[: x.size], strings("")[: x.size]]
+    )
+
+
+def test_ignoring_case_joins_the_same_letters_as_re2(tmp_path):
+    """Each pattern lists a random quarter of all the letters that have another case."""
+    letters = [c for c in map(chr, range(0x1F000)) if c.lower() != c or c.upper() != c]
+    random = np.random.default_rng(0)
+    patterns = ["".join(random.choice(letters, len(letters) // 4)) for _ in range(24)]
+    nodes = [standard("RegexFullMatch", "x", pattern=f"(?i)[{text}]") for text in patterns]
+    x = strings(*letters)
+    assert_matches(tmp_path, model_of(nodes, {"x": x}), [[x]], modes=[("--evaluate",)])
+
+
 PATTERNS = [
     r"",
     r"a*b?",
