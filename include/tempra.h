@@ -302,6 +302,12 @@ typedef struct {
     int64_t ir_version;
     size_t input_count, output_count, initialized_count;
     const tempra_value_info *const *inputs, *const *outputs, *const *initialized;
+    /* Each free axis of the input tensors: its name for --dim, and its name in the file or "". */
+    size_t free_axis_count;
+    const char *const *dim_names, *const *written_names;
+    /* The initializers and the results of Constant nodes, in subgraphs too. */
+    size_t constant_count;
+    const char *const *constant_names;
 } tempra_declarations;
 
 /* Their text is valid as long as the model. */

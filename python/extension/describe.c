@@ -36,13 +36,16 @@ PyObject *describe_model(const State *state, const tempra_model *model) {
     const char *const texts[] = {info->producer_name, info->graph_name, info->domain,
                                  info->description, info->graph_description};
     PyObject *about = Py_BuildValue(
-        "NLNNsnLNNN", text_list(texts, sizeof texts / sizeof *texts), (long long)info->version,
+        "NLNNsnLNNNNNN", text_list(texts, sizeof texts / sizeof *texts), (long long)info->version,
         text_list(info->property_keys, info->property_count),
         text_list(info->property_values, info->property_count), info->stamp,
         (Py_ssize_t)info->external_file_count, (long long)file->ir_version,
         describe_values(file->inputs, file->input_count),
         describe_values(file->outputs, file->output_count),
-        describe_values(file->initialized, file->initialized_count));
+        describe_values(file->initialized, file->initialized_count),
+        text_list(file->dim_names, file->free_axis_count),
+        text_list(file->written_names, file->free_axis_count),
+        text_list(file->constant_names, file->constant_count));
     tempra_declarations_free(file);
     return about;
 }

@@ -25,6 +25,9 @@ About: TypeAlias = tuple[
     list[Described],
     list[Described],
     list[Described],
+    list[str],
+    list[str],
+    list[str],
 ]
 
 # Inputs by name or in order, and the function that packs those that are not plain arrays.

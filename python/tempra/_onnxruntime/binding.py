@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import BindingError, InputError
 from .devices import require_cpu
 from .options import RunOptions, check_running
-from .value import OrtValue, OrtValueVector, array_at, contents_of
+from .value import OrtValue, OrtValueVector, array_at, captured
 
 if TYPE_CHECKING:
     from .session import Session
@@ -46,7 +46,7 @@ class IOBinding:
         if name not in self._names:
             known = ", ".join(map(repr, sorted(self._names)))
             raise BindingError(f"the model has no input {name!r}; it has {known}")
-        self._inputs[name] = contents_of(arr_on_cpu)
+        self._inputs[name] = captured(arr_on_cpu)
 
     def bind_input(
         self,

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._about import About
 from .._errors import InputError, ModelLoadCanceled, RunError, UnsupportedError, UsageError
-from . import initializers
+from . import foreign, initializers
 from .devices import OrtEpDevice, check_providers
 from .enums import ExecutionMode, ExecutionOrder, GraphOptimizationLevel
 from .value import OrtValue
@@ -28,10 +27,13 @@ if TYPE_CHECKING:
 defaults: Options = {}
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_SAVED_MODEL = "session.optimized_model_filepath"
 # Entries that Tempra cannot honour, unless they have their default value.
 _REFUSED_ENTRIES = {
     "ep.context_enable": "0",
     "mlas.qnbit.force_fp32": "0",
+    "optimization.enable_cast_chain_elimination": "0",
+    "optimization.enable_gelu_approximation": "0",
     "session.compile_only": "0",
     "session.gqa_value_layout": "BNSH",
     "session.load_model_format": "ONNX",
@@ -48,7 +50,7 @@ def _entry(entries: Mapping[str, str], key: str) -> str:
     return entries[key]
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -139,7 +141,7 @@ class SessionOptions:
         """There never is one."""
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -172,7 +174,7 @@ def _own(given: Any) -> SessionOptions:
     own = SessionOptions()
     for name in vars(own).keys() & dir(given):
         setattr(own, name, getattr(given, name))
-    for key in [*_REFUSED_ENTRIES, _DATA_FOLDER]:
+    for key in [*_REFUSED_ENTRIES, _DATA_FOLDER, _SAVED_MODEL]:
         try:
             value = given.get_session_config_entry(key)
         except (AttributeError, RuntimeError):
@@ -205,16 +207,14 @@ def _edited(source: Source, given: SessionOptions) -> Source:
 
 def apply_options(source: Source, sess_options: Any, options: Options) -> Source:
     """Fills in Tempra's options where they are not given, and returns the model to build."""
-    if type(sess_options).__module__.startswith("onnxruntime."):
-        warnings.warn(
-            "onnxruntime's own SessionOptions hides any initializers and dimensions that were "
-            "added to it, so Tempra cannot apply them; use tempra.SessionOptions",
-            stacklevel=4,
-        )
     given = _own(sess_options)
     if given._is_cancelled:
         raise ModelLoadCanceled("the options' flag cancelled the loading of the model")
     source = _edited(source, given)
+    if foreign.is_onnxruntimes(sess_options):
+        foreign.refuse_hidden_weights(
+            sess_options, About.read(source), _SAVED_MODEL in given.entries
+        )
     if options.get("threads") is None:
         count = given.intra_op_num_threads or int(
             given.entries.get("session.intra_op_num_threads", 0)
@@ -225,9 +225,7 @@ def apply_options(source: Source, sess_options: Any, options: Options) -> Source
         options.setdefault("seed", defaults["seed"])
     if given.dims:
         # One set of options may serve several models, so names that this one lacks are no error.
-        about = About.read(source)
-        names = about.dim_names if about.ir_version else set(given.dims)
-        dims = {name: size for name, size in given.dims.items() if name in names}
+        dims = About.read(source).dims_for(given.dims)
         options["dims"] = {**dims, **(options.get("dims") or {})}
     return source
 
@@ -235,7 +233,7 @@ def apply_options(source: Source, sess_options: Any, options: Options) -> Source
 def save_model(source: Source, about: About, sess_options: Any) -> None:
     """Tempra's optimisations have no form in ONNX, so the optimised model is the model itself."""
     given = _own(sess_options)
-    path = given.optimized_model_filepath or given.entries.get("session.optimized_model_filepath")
+    path = given.optimized_model_filepath or given.entries.get(_SAVED_MODEL)
     if not path:
         return
     if os.fspath(path).endswith(".ort") or not about.ir_version:

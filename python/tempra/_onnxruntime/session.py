@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._about import ModelMetadata, NodeArg
-from .._errors import Error, InputError, UnsupportedError, UsageError
+from .._errors import InputError, UnsupportedError, UsageError
 from .binding import IOBinding
 from .devices import PROVIDER, OrtEpDevice, OrtMemoryInfo, Providers, check_providers
 from .options import RunOptions, SessionOptions
 from .profile import Profile
-from .value import OrtValue, OrtValueVector, contents_of
+from .value import OrtValue, OrtValueVector, captured, contents_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -108,7 +108,8 @@ class Session:
         run_options: RunOptions | None = None,
     ) -> None:
         """Another thread calls callback(outputs, user_data, error), with "" for success."""
-        feed, names = dict(input_feed), output_names[:] if output_names else None
+        feed = {name: captured(value) for name, value in input_feed.items()}
+        names = output_names[:] if output_names else None
         for value in self.get_inputs():
             if value.name not in feed and not value.type.startswith("optional"):
                 raise InputError(f"input {value.name!r} is missing")
@@ -116,7 +117,7 @@ class Session:
         def work() -> None:
             try:
                 outputs, message = self.run(names, feed, run_options), ""
-            except (Error, MemoryError, TypeError) as error:
+            except Exception as error:  # Whatever it is, the caller is waiting to hear.
                 outputs, message = [], str(error) or type(error).__name__
             try:
                 callback(outputs, user_data, message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 from collections.abc import Sequence
@@ -48,6 +49,11 @@ def _spelling(contents: Any) -> str:
     return Kind.like("", contents).spelling
 
 
+def _own_view(contents: Any) -> Any:
+    """The same memory, under a shape that no assignment to another array's `shape` changes."""
+    return contents.view() if isinstance(contents, np.ndarray) else contents
+
+
 class _Capsule:
     """A bare DLPack capsule, in the form that NumPy takes."""
 
@@ -64,8 +70,10 @@ class _Capsule:
 class OrtValue:
     """Make one with a class method. It shares the memory of a contiguous array."""
 
-    def __init__(self, contents: Any) -> None:
-        self._contents = contents  # What run() takes and gives.
+    def __init__(self, ortvalue: Any, numpy_obj: Any = None, session: Any = None) -> None:
+        """From another value, or from what run() takes and gives. onnxruntime needs the other
+        arguments only to keep them alive."""
+        self._contents = _own_view(contents_of(ortvalue))
 
     @classmethod
     def ortvalue_from_numpy(
@@ -118,10 +126,10 @@ class OrtValue:
         raise BindingError("the value is not a sparse tensor")
 
     def numpy(self) -> Any:
-        """The tensor itself, and not a copy."""
+        """The tensor's own memory, and not a copy."""
         if not self.is_tensor():
             raise BindingError("the value is not a tensor")
-        return self._contents
+        return _own_view(self._contents)
 
     def data_ptr(self) -> int:
         array = self.numpy()
@@ -221,6 +229,16 @@ class OrtValueVector(list[OrtValue]):
 
 def contents_of(value: Any) -> Any:
     return value._contents if isinstance(value, OrtValue) else value
+
+
+def captured(value: Any) -> Any:
+    """An input for a later run. As in onnxruntime, a contiguous array of numbers will be read
+    where it lies, and anything else is copied now, since the caller may go on to change it."""
+    value = contents_of(value)
+    if isinstance(value, np.ndarray):
+        is_shared = value.flags.c_contiguous and value.dtype.kind not in "OSUT"
+        return value.view() if is_shared else value.copy()
+    return copy.deepcopy(value) if isinstance(value, list | dict) else value
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:

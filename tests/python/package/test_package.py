@@ -99,7 +99,8 @@ def test_it_describes_a_model_as_onnxruntime_does(dense):
         ),
         (ours.get_modelmeta(), theirs.get_modelmeta()),
     ]:
-        assert vars(found) == {field: getattr(expected, field) for field in vars(found)}
+        for field in (name for name in dir(expected) if not name.startswith("_")):
+            assert getattr(found, field) == getattr(expected, field), field
     assert ours.get_providers() == tempra.get_available_providers() == ["CPUExecutionProvider"]
     with pytest.warns(UserWarning, match="on the CPU"):
         ours.set_providers([("CUDAExecutionProvider", {})])

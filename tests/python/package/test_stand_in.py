@@ -82,6 +82,69 @@ def test_shapes_keep_the_files_names(ort):
     assert (session._model_path, session._model_bytes) == (None, TURN)
 
 
+def test_filling_in_a_shape_leaves_the_sessions_alone(ort):
+    session = ort.InferenceSession(TURN)
+    (x,) = session.get_inputs()
+    x.shape[0] = 1
+    assert x.shape == session.get_inputs()[0].shape == ["n", None]
+    assert str(x) == "NodeArg(name='x', type='tensor(float)', shape=['n', None])"
+    assert len({x, ort.SessionOptions(), ort.SessionOptions(), ort.RunOptions()}) == 4
+
+
+@pytest.mark.parametrize("name", ["None", "?"])
+def test_a_placeholder_is_a_dimensions_name_too(ort, name):
+    model, options = onnx.load_from_string(TURN), ort.SessionOptions()
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = name
+    session = ort.InferenceSession(model.SerializeToString())
+    assert session.get_inputs()[0].shape == session.get_outputs()[1].shape == ["n", name]
+    options.add_free_dimension_override_by_name(name, 5)
+    options.add_free_dimension_override_by_name("n", 3)
+    assert ort.InferenceSession(model.SerializeToString(), options).get_inputs()[0].shape == [3, 5]
+
+
+def test_options_take_the_name_that_tempra_gives_a_dimension():
+    options = tempra.SessionOptions()
+    options.add_free_dimension_override_by_name("x_1", 5)
+    assert tempra.InferenceSession(TURN, options).get_inputs()[0].shape == ["n", 5]
+
+
+def test_an_optional_input_has_its_tensors_shape(ort):
+    model = parse("g (optional(float[2, n]) x) => (bool y) { y = OptionalHasElement(x) }")
+    assert ort.InferenceSession(model.SerializeToString()).get_inputs()[0].shape == [2, "n"]
+
+
+def test_a_value_keeps_its_shape_and_can_be_wrapped_again(ort):
+    x = grid(2, 3)
+    value = ort.OrtValue.ortvalue_from_numpy(x)
+    x.shape, value.numpy().shape = (6,), (3, 2)
+    for other in (value, ort.OrtValue(value._ortvalue), ort.OrtValue(value._ortvalue, x)):
+        assert (other.shape(), other.data_ptr()) == ([2, 3], x.ctypes.data)
+
+
+def test_an_input_that_is_not_contiguous_is_copied_at_once(ort):
+    options, calls, x = ort.SessionOptions(), queue.Queue(), grid(3, 5)
+    options.intra_op_num_threads = 2
+    session = ort.InferenceSession(TURN, options)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x.T)
+    binding.bind_output("y")
+    session.run_async(["y"], {"x": x.T}, lambda *given: calls.put(given), None)
+    x[:] = 0
+    session.run_with_iobinding(binding)
+    assert_array_equal(binding.copy_outputs_to_cpu(), [grid(3, 5)])
+    assert_array_equal(calls.get(timeout=60)[0], [grid(3, 5)])
+
+
+def test_a_run_in_the_background_calls_back_after_any_exception():
+    class Unreadable:
+        def __array__(self, *arguments, **keywords):
+            raise OSError("the disk has gone")
+
+    calls, session = queue.Queue(), tempra.InferenceSession(TURN)
+    session.run_async(None, {"x": Unreadable()}, lambda *given: calls.put(given), None)
+    assert calls.get(timeout=60) == ([], None, "the disk has gone")
+
+
 def test_values_share_an_arrays_memory(ort):
     x = grid(2, 3)
     value = ort.OrtValue.ortvalue_from_numpy(x)
@@ -298,11 +361,33 @@ def test_what_cannot_be_honoured_is_refused(attempt):
         attempt()
 
 
-def test_onnxruntimes_own_options_are_read_with_a_warning():
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    with pytest.warns(UserWarning, match="hides"), pytest.raises(tempra.UnsupportedError):
-        tempra.InferenceSession(TURN, options)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("way", ["entry", "initializer", "values", "files"])
+def test_onnxruntimes_own_options_are_refused_only_if_they_change_results(way, tmp_path):
+    model = onnx.load_from_string(SCALE.SerializeToString())
+    model.graph.initializer[1].CopyFrom(numpy_helper.from_array(f32([3, 4]), "scale"))
+    path, saved = tmp_path / "model.onnx", tmp_path / "saved.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    options, value = (
+        onnxruntime.SessionOptions(),
+        onnxruntime.OrtValue.ortvalue_from_numpy(ONES["x"][0]),
+    )
+    options.log_severity_level, options.optimized_model_filepath = 4, str(saved)
+    options.add_initializer("of_another_model", value)
+    for opened in (path, saved):
+        assert tempra.InferenceSession(opened, options).run(None, ONES)[0].tolist() == [[4, 6]]
+    if way == "entry":
+        options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
+    elif way == "initializer":
+        options.add_initializer("scale", value)
+    elif way == "values":
+        options.add_external_initializers(["scale"], [value])
+    else:
+        options.add_external_initializers_from_files_in_memory(
+            ["w.bin"], [data := bytes(8)], [len(data)]
+        )
+    with pytest.raises(tempra.UnsupportedError):
+        tempra.InferenceSession(path, options)
 
 
 def run_python(script, *arguments, flags=(), path=()):
