@@ -4,35 +4,48 @@ usage: report.py PLOT.svg TITLE=FILE.json...
 """
 
 import json
+import math
 import statistics
 import sys
 from pathlib import Path
 
 from matplotlib import pyplot
 
-Race = dict[str, dict[str, float]]
-ENGINES = {"tempra": "Tempra", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+Race = dict[str, dict[str, float]]  # an engine that refused a model took for ever
+ENGINES = {
+    "tempra": "Tempra",
+    "tempra_bf16": "Tempra, `--precision bf16`",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "openvino_default": "OpenVINO, default precision",
+    "litert": "LiteRT",
+    "onedal": "oneDAL",
+}
 
 
 def lead(times: dict[str, float]) -> float:
-    return min(time for name, time in times.items() if name != "tempra") / times["tempra"]
+    (ours,) = (name for name in times if name.startswith("tempra"))
+    return min(time for name, time in times.items() if name != ours) / times[ours]
 
 
 def figure(time: float | None) -> str:
     if time is None:
+        return ""
+    if math.isinf(time):
         return "refused"
     return f"{time:,.0f}" if time >= 100 else f"{time:.3g}"
 
 
 def print_table(title: str, race: Race) -> None:
-    print(f"## {title}\n\n| Model | {' | '.join(ENGINES.values())} | Lead |\n|---|--:|--:|--:|--:|")
+    engines = [name for name in ENGINES if any(name in times for times in race.values())]
+    print(f"## {title}\n\n| Model | {' | '.join(ENGINES[name] for name in engines)} | Lead |")
+    print(f"|---|{'--:|' * (len(engines) + 1)}")
     for model, times in race.items():
-        cells = " | ".join(figure(times.get(name)) for name in ENGINES)
+        cells = " | ".join(figure(times.get(name)) for name in engines)
         print(f"| {model} | {cells} | {lead(times):.2f} |")
     if len(race) > 1:
-        print(
-            f"| geometric mean | | | | {statistics.geometric_mean(map(lead, race.values())):.2f} |"
-        )
+        mean = statistics.geometric_mean(map(lead, race.values()))
+        print(f"| geometric mean |{' |' * len(engines)} {mean:.2f} |")
     print()
 
 
@@ -48,8 +61,8 @@ def plot(path: str, races: dict[str, Race]) -> None:
         axes.bar_label(bars, [f"{value:.2f}" for value in leads], padding=2)
         names += race
     axes.set_yticks(range(count), names)
-    axes.set(xscale="log", ylim=(count, -1), xlabel="The faster peer's time over Tempra's")
-    axes.set_xticks([0.8, 1, 2, 5, 10, 20, 40], ["0.8", "1", "2", "5", "10", "20", "40"])
+    axes.set(xscale="log", ylim=(count, -1), xlabel="The fastest peer's time over Tempra's")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 40], ["0.5", "1", "2", "5", "10", "20", "40"])
     axes.minorticks_off()
     axes.margins(x=0.08)
     axes.use_sticky_edges = False

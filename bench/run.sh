@@ -7,7 +7,8 @@ tools/packages.sh sanitizers
 python=$(tools/pytorch.sh)
 "$python" -m pip install --quiet -r bench/requirements.txt
 zoo=build/zoo
-[ -f $zoo/int8_resnet50.onnx ] || "$python" bench/make_zoo.py $zoo
+[ -f $zoo/int8_mobilenet_v2.tflite ] || "$python" bench/make_zoo.py $zoo
+[ -f $zoo/trees_xgboost_deep.onnx ] || "$python" bench/make_trees.py $zoo
 mkdir -p build/bench
 
 races=()
@@ -22,7 +23,10 @@ race "Small models, one thread" $zoo/small_*.onnx
 race "Mid-sized models, one thread" $zoo/mid_*.onnx
 race "Large models, one thread" $zoo/large_*.onnx
 race "Large models, two threads" $zoo/large_*.onnx --threads 2
+race "Float32 against OpenVINO's default precision" $zoo/large_*.onnx --peer openvino_default
+race "Bfloat16 against OpenVINO's default precision" $zoo/large_*.onnx --peer openvino_default --bf16
 race "Quantised, one thread" $zoo/int8_*.onnx
+race "Trees at batch 10,000, one thread" $zoo/trees_*.onnx --peer onnxruntime --peer onedal
 read -ra others <<<"${MODELS:-}"
 [ ${#others[@]} = 0 ] || race "Other projects' models, one thread" "${others[@]}"
 
