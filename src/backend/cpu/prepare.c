@@ -1,7 +1,7 @@
 // Chooses the form of each anchor: the cheapest of those that apply.
 #include "backend/cpu/cpu.h"
 
-#include "backend/cpu/codes.h"
+#include "backend/codes.h"
 #include "backend/cpu/narrow.h"
 #include "kernels/common/scalar.h"
 #include "opt/passes.h"

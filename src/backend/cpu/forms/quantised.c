@@ -3,7 +3,7 @@
 // codes, the scales, and the zeros unless those are all the same.
 #include "backend/cpu/product.h"
 
-#include "backend/cpu/codes.h"
+#include "backend/codes.h"
 #include "kernels/cpu/quantised_sizes.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 // Finding the codes, scales and zero points from which a matrix of weights is dequantised.
-#ifndef TEMPRA_BACKEND_CPU_CODES_H
-#define TEMPRA_BACKEND_CPU_CODES_H
+#ifndef TEMPRA_BACKEND_CODES_H
+#define TEMPRA_BACKEND_CODES_H
 
 #include "ir/builder.h"
 

@@ -1,6 +1,6 @@
 // However a model spells it, a dequantised weight is some views of (codes - zeros) * scales. The
 // views only give strides, and the codes are judged by their values, so no spelling is special.
-#include "backend/cpu/codes.h"
+#include "backend/codes.h"
 
 #include "ir/evaluate.h"
 #include "schedule/access.h"
