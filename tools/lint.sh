@@ -42,7 +42,7 @@ tidy_kernels() {
         checks=$unset_values tidy -std=c99 || status=1
     if [ "$(uname -m)" = x86_64 ]; then
         echo kernels/vector/elementary.h | tidy -std=c99 -march=haswell || status=1
-        printf '%s\n' kernels/cpu/{transpose,quantised_bytes,attention}.h |
+        printf '%s\n' kernels/cpu/{transpose,quantised_bytes,attention}.h kernels/library/trees.h |
             checks=$unset_values tidy -std=c99 -march=haswell || status=1
         echo kernels/vector/sse2.h | tidy -std=c99 || status=1
         echo kernels/vector/avx2.h | tidy -std=c99 -march=haswell || status=1

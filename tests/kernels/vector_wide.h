@@ -175,4 +175,15 @@ static inline vbyte vnarrow_to_bytes(vint x) {
 
 #include "kernels/vector/integer.h"
 
+INLINE vint vchoose(vint mask, vint if_clear, vint if_set) {
+    return (if_clear & ~mask) | (if_set & mask);
+}
+
+INLINE vint vchoose_among(const void *table, vint index) {
+    const vint items = vload_words(table);
+    for (int l = 0; l < LANES; l++)
+        index[l] = items[index[l] % LANES];
+    return index;
+}
+
 #endif

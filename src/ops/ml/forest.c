@@ -1,13 +1,24 @@
 // Turns decision trees into the tables that kernels/library/trees.h walks.
 #include "ops/ml/forest.h"
 
-#include "kernels/library/trees.h"
+#include "kernels/library/tree_rows.h"
 #include "ops/core/formula.h"
+#include "ops/ml/votes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_FORKS = 1 << 28, BLIND_STEPS = 10 };
+enum { MOST_FORKS = 1 << 28 };
+
+// Sorting out the walks that have ended costs about as much as this many steps. Between the trees
+// of one row it costs more, since its branches are shared by fewer walks.
+enum { SORTING_STEPS = 3, ROW_SORTING_STEPS = 5 };
+
+// Vectors save as much at the top of one tree as it costs to store this many keys by column.
+enum { COLUMNS_PER_TOP = 4 };
+
+// A block's keys should stay in the second level of cache, and a band's nodes in the first.
+enum { BLOCK_BYTES = 512 << 10, MOST_BLOCK_ROWS = 2048, BAND_BYTES = 32 << 10 };
 
 // Goes to links[key > threshold], where a link is as in a Split. Fork i stands for split i, and one
 // that takes several comparisons has more forks after all of those.
@@ -50,7 +61,7 @@ static int32_t last_key(const Planting *planting, double value, bool inclusive) 
                                (int64_t)planting->thresholds.count) -
                !inclusive;
     const float nearest = (float)value;
-    return tree_float_key(nearest) - (inclusive ? nearest > value : nearest >= value);
+    return tree_float_key(nearest, 0) - (inclusive ? nearest > value : nearest >= value);
 }
 
 static int32_t column_for(Planting *planting, int64_t feature, int32_t missing_key) {
@@ -132,12 +143,33 @@ static void make_forks(Planting *planting) {
         UNSUPPORTED(planting->op, "the trees are past the limit of %d nodes", MOST_FORKS);
 }
 
-// The longest way from each fork to a leaf. Forks may be shared, but must not form a cycle.
-static const int32_t *fork_heights(const Planting *planting) {
+// What lies below a link.
+typedef struct {
+    int32_t height, target;
+    float leaves, mean_depth;
+} Subtree;
+
+typedef struct {
+    Subtree *of_fork;
+    const int32_t *leaf_targets;
+} Subtrees;
+
+static Subtree subtree_at(const Subtrees *all, int64_t link) {
+    return link < 0 ? (Subtree){0, all->leaf_targets[~link], 1, 0} : all->of_fork[link];
+}
+
+static Subtree joined(Subtree a, Subtree b) {
+    const float leaves = a.leaves + b.leaves;
+    return (Subtree){1 + (int32_t)max_int(a.height, b.height), joint_target(a.target, b.target),
+                     fminf(leaves, (float)MOST_FORKS),
+                     1 + (a.leaves * a.mean_depth + b.leaves * b.mean_depth) / leaves};
+}
+
+// Forks may be shared, but must not form a cycle.
+static Subtrees measure_subtrees(const Planting *planting) {
     const Fork *forks = planting->forks.items;
     const size_t count = planting->forks.count;
     int32_t *parents = NEW_ARRAY(planting->scratch, int32_t, count);
-    int32_t *heights = NEW_ARRAY(planting->scratch, int32_t, count);
     size_t *order = NEW_ARRAY(planting->scratch, size_t, count), ordered = 0;
     for (size_t i = 0; i < 2 * count; i++)
         if (forks[i / 2].links[i % 2] >= 0)
@@ -152,65 +184,64 @@ static const int32_t *fork_heights(const Planting *planting) {
     }
     if (ordered != count)
         INVALID(planting->op, "the nodes of a tree form a cycle");
-    for (size_t i = 2 * count; i--;) {
-        const size_t fork = order[i / 2];
-        const int64_t child = forks[fork].links[i % 2];
-        heights[fork] = (int32_t)max_int(heights[fork], child < 0 ? 1 : heights[child] + 1);
+    const Subtrees all = {NEW_ARRAY(planting->scratch, Subtree, count),
+                          leaf_targets(planting->op, planting->scratch, planting->forest)};
+    for (size_t i = count; i--;) {
+        const int64_t *links = forks[order[i]].links;
+        all.of_fork[order[i]] = joined(subtree_at(&all, links[0]), subtree_at(&all, links[1]));
     }
-    return heights;
+    return all;
 }
 
-static bool counts(const Forest *forest, const Vote *vote) {
-    return forest->aggregate != MAP_ADD || vote->weight != 0;
+// Training leaves about as many samples in each leaf, so a row is expected to go the mean depth.
+static uint32_t outline_of(int64_t height, double mean_depth, int64_t sorting_steps) {
+    const int64_t mean = (int64_t)mean_depth;
+    const int64_t steps = min_int(height > mean + sorting_steps ? mean : height, TREE_STEPS_MASK);
+    return (uint32_t)steps | (height > steps ? TREE_IS_DEEPER : 0);
 }
 
-// Sets the tables of votes, and returns what each leaf holds.
-static const int32_t *gather_votes(const Planting *planting, bool in_leaves, Value *tables) {
-    Op *op = planting->op;
-    const Forest *forest = planting->forest;
-    const Vote *votes = forest->votes.items, *end = votes ? votes + forest->votes.count : NULL;
-    float *sums = NEW_ARRAY(planting->scratch, float, forest->leaf_count);
-    int32_t *places = NEW_ARRAY(planting->scratch, int32_t, forest->leaf_count);
-    int32_t *left = NEW_ARRAY(planting->scratch, int32_t, forest->leaf_count);
-    for (const Vote *vote = votes; vote != end; vote++) {
-        if (vote->target < 0 || vote->target >= forest->target_count)
-            INVALID(op, "a leaf votes for output %" PRId64 ", but there are %" PRId64, vote->target,
-                    forest->target_count);
-        sums[vote->leaf] += (float)vote->weight;
-        left[vote->leaf] += !in_leaves && counts(forest, vote);
+typedef struct {
+    int64_t height, usual_steps;
+    bool is_uneven, one_target_each;
+} Survey;
+
+// Sets the outlines of trees and groups.
+static Survey outline_trees(const Planting *planting, size_t groups, Value *tables) {
+    const size_t trees = planting->forest->roots.count;
+    const Subtrees all = measure_subtrees(planting);
+    uint32_t *of_tree = NEW_ARRAY(planting->op->arena, uint32_t, groups * TREE_LANES);
+    uint32_t *of_group = NEW_ARRAY(planting->op->arena, uint32_t, groups);
+    Survey survey = {.one_target_each = true};
+    int64_t steps = 0;
+    for (size_t group = 0; group < groups; group++) {
+        int64_t height = 0;
+        double depths = 0;
+        size_t i = group * TREE_LANES, count = 0;
+        for (; i < trees && count < TREE_LANES; i++, count++) {
+            const Subtree tree = subtree_at(&all, planting->forest->roots.items[i]);
+            of_tree[i] = outline_of(tree.height, tree.mean_depth, SORTING_STEPS) |
+                         (uint32_t)max_int(tree.target, 0) << TREE_TARGET_SHIFT;
+            steps += of_tree[i] & TREE_STEPS_MASK;
+            survey.one_target_each &= tree.target != SEVERAL_TARGETS;
+            height = max_int(height, tree.height);
+            depths += tree.mean_depth;
+        }
+        of_group[group] = outline_of(height, depths / (double)count, ROW_SORTING_STEPS);
+        survey.is_uneven |= (of_group[group] & TREE_IS_DEEPER) != 0;
+        survey.height = max_int(survey.height, height);
     }
-    int64_t total = 0;
-    for (int64_t leaf = 0; leaf < forest->leaf_count; total += left[leaf++])
-        places[leaf] = left[leaf] ? (int32_t)total : -1;
-    int32_t *targets = NEW_ARRAY(op->arena, int32_t, total);
-    Tensor weights = tensor_new(op->arena, planting->is_double ? TYPE_F64 : TYPE_F32, 1, &total);
-    for (const Vote *vote = votes; vote != end && !in_leaves; vote++) {
-        if (!counts(forest, vote))
-            continue;
-        // Each leaf's votes are filled in from its last.
-        const int32_t at = places[vote->leaf] + --left[vote->leaf];
-        targets[at] = (int32_t)vote->target;
-        tensor_set_real(&weights, at, vote->weight);
-    }
-    for (int64_t leaf = forest->leaf_count, next = total; leaf--;) {
-        if (places[leaf] < 0)
-            continue;
-        targets[next - 1] = ~targets[next - 1];
-        next = places[leaf];
-    }
-    tables[TREE_TARGETS] = list_constant(op, TYPE_I32, targets, (size_t)total);
-    tables[TREE_WEIGHTS] = build_constant(op->b, weights, NULL);
-    if (in_leaves)
-        memcpy(places, sums, (size_t)forest->leaf_count * sizeof *sums);
-    return places;
+    survey.usual_steps = ceil_div(steps, max_int((int64_t)trees, 1));
+    tables[TREE_OUTLINES] = list_constant(planting->op, TYPE_U32, of_tree, groups * TREE_LANES);
+    tables[TREE_GROUPS] = list_constant(planting->op, TYPE_U32, of_group, groups);
+    return survey;
 }
 
 // Sets the table of nodes, and returns TREE_COLUMN_BITS. The roots come first, and then the two
 // children of each fork.
-static int lay_out_nodes(const Planting *planting, size_t roots, bool in_leaves, Value *tables) {
+static int lay_out_nodes(const Planting *planting, size_t roots, const VoteTables *votes,
+                         Value *tables) {
     const Forest *forest = planting->forest;
     const Fork *forks = planting->forks.items;
-    const int32_t *leaves = gather_votes(planting, in_leaves, tables);
     const size_t count = roots + 2 * planting->forks.count;
     int bits = 8;
     while (planting->columns.count / 2 >> bits)
@@ -223,9 +254,11 @@ static int lay_out_nodes(const Planting *planting, size_t roots, bool in_leaves,
         const int64_t link = is_filler   ? -1
                              : i < roots ? forest->roots.items[i]
                                          : forks[(i - roots) / 2].links[(i - roots) % 2];
+        ASSERT(planting->op->b->errors,
+               link < 0 || (forks && (size_t)link < planting->forks.count));
         const uint64_t child = link < 0 ? i : roots + 2 * (uint64_t)link;
-        const uint32_t middle = is_filler  ? (in_leaves ? 0 : UINT32_MAX)
-                                : link < 0 ? (uint32_t)leaves[~link]
+        const uint32_t middle = is_filler  ? votes->filler
+                                : link < 0 ? votes->leaves[~link]
                                            : ~tree_unsigned(forks[link].threshold);
         nodes[i * words] = (child << 32 | middle) << bits;
         nodes[i * words + words - 1] |= link < 0 ? 0 : (uint64_t)forks[link].column;
@@ -234,25 +267,45 @@ static int lay_out_nodes(const Planting *planting, size_t roots, bool in_leaves,
     return bits;
 }
 
-// Up to BLIND_STEPS, asking whether every tree has reached a leaf costs more than it saves.
-static Value group_table(const Planting *planting, size_t groups) {
-    const Forest *forest = planting->forest;
-    const int32_t *heights = fork_heights(planting);
-    int32_t *table = NEW_ARRAY(planting->op->arena, int32_t, 2 * groups);
-    for (size_t i = 0; i < forest->roots.count; i++) {
-        const int32_t height = forest->roots.items[i] < 0 ? 0 : heights[forest->roots.items[i]];
-        int32_t *group = table + 2 * (i / TREE_LANES);
-        group[0] = (int32_t)max_int(group[0], min_int(height, BLIND_STEPS));
-        group[1] |= height > BLIND_STEPS;
-    }
-    return list_constant(planting->op, TYPE_I32, table, 2 * groups);
+static int64_t block_rows_for(int64_t width) {
+    const int64_t fitting = BLOCK_BYTES / (width * (int64_t)sizeof(uint64_t));
+    return min_int(max_int(fitting / TREE_STRIP * TREE_STRIP, TREE_LEAST_BLOCK), MOST_BLOCK_ROWS);
+}
+
+static int64_t band_for(const Planting *planting) {
+    const int64_t bytes = 2 * (int64_t)(planting->forks.count * sizeof(uint64_t));
+    const int64_t fitting = BAND_BYTES * (int64_t)planting->forest->roots.count / max_int(bytes, 1);
+    return min_int(max_int(fitting, 1), TREE_MOST_IN_BAND);
+}
+
+// The scratch that only strips of rows need is empty for fewer rows.
+static Value call_kernel(Op *op, const Value *tables, const Size *parameters) {
+    static const Callee walk = {.name = "tree_ensemble",
+                                .function = tree_ensemble_by_rows,
+                                .row_operands = 1U << TREE_FEATURES,
+                                .row_rank = 1};
+    const Size rows = parameters[TREE_ROW_COUNT], block = parameters[TREE_BLOCK_ROWS];
+    const Size width = size_plus(parameters[TREE_COLUMN_COUNT], 1);
+    const Size strips = size_div(rows, fixed(TREE_STRIP)), many = size_min(strips, fixed(1));
+    const Size of_block = size_min(size_times(strips, TREE_STRIP), block);
+    const Size by_row = size_min(rows, block);
+    const Size by_column = size_times(of_block, parameters[TREE_TOPS_PAY].constant);
+    const int64_t trees = ceil_div(parameters[TREE_COUNT].constant, TREE_LANES) * TREE_LANES;
+    const int64_t of_a_row = parameters[TREE_IS_UNEVEN].constant ? min_int(trees, TREE_TILE) : 0;
+    const Size walks = size_max(size_times(many, TREE_TILE), fixed(of_a_row));
+    const Size tops = size_mul(many, parameters[TREE_BAND]);
+    const TensorType outputs[TREE_TENSOR_COUNT - TREE_SCORES] = {
+        {tables[TREE_FEATURES]->type, SHAPE(rows, parameters[TREE_TARGET_COUNT])},
+        {TYPE_U64, SHAPE(by_row, width)},
+        {TYPE_U32, SHAPE(fixed(2), walks)},
+        {TYPE_U32, SHAPE(tops, fixed(sizeof(TreeTop) / sizeof(uint32_t)))},
+        {TYPE_I32, SHAPE(by_column, width)}};
+    const Value call = build_call(op->b, &walk, tables, TREE_SCORES, outputs, COUNT_OF(outputs),
+                                  parameters, TREE_PARAMETER_COUNT);
+    return build_result(op->b, call, 0);
 }
 
 Value forest_scores(Op *op, const Forest *forest, Value x) {
-    static const Callee walk = {.name = "tree_ensemble",
-                                .function = tree_ensemble,
-                                .row_operands = 1U << TREE_FEATURES,
-                                .row_rank = 1};
     Arena *scratch = arena_child(op->arena);
     Planting planting = {op, scratch, forest, x->type == TYPE_F64,
                          .column_numbers = {.arena = scratch}};
@@ -263,8 +316,6 @@ Value forest_scores(Op *op, const Forest *forest, Value x) {
                     arena_printf(op->arena,
                                  "the trees read %" PRId64 " features, but the input is %s",
                                  planting.feature_count, shape_text(op->arena, x->shape)));
-    const bool in_leaves =
-        forest->aggregate == MAP_ADD && forest->target_count == 1 && !planting.is_double;
     const int64_t groups = ceil_div((int64_t)forest->roots.count, TREE_LANES);
     const int64_t columns = (int64_t)planting.columns.count / 2;
     Value tables[TREE_SCORES] = {[TREE_FEATURES] = x};
@@ -272,8 +323,12 @@ Value forest_scores(Op *op, const Forest *forest, Value x) {
         list_constant(op, TYPE_I32, planting.columns.items, planting.columns.count);
     tables[TREE_SPLITS] =
         list_constant(op, TYPE_F64, planting.thresholds.items, planting.thresholds.count);
-    tables[TREE_GROUPS] = group_table(&planting, (size_t)groups);
-    const int bits = lay_out_nodes(&planting, (size_t)groups * TREE_LANES, in_leaves, tables);
+    const Survey survey = outline_trees(&planting, (size_t)groups, tables);
+    const VoteTables votes = vote_tables(op, scratch, forest, x->type, survey.one_target_each);
+    tables[TREE_TARGETS] = votes.targets;
+    tables[TREE_WEIGHTS] = votes.weights;
+    const int bits = lay_out_nodes(&planting, (size_t)groups * TREE_LANES, &votes, tables);
+    const int64_t block_rows = block_rows_for(1 + columns), band = band_for(&planting);
     arena_free(scratch);
     const Size rows = dim_of(x, 0), targets = fixed(forest->target_count);
     const Size parameters[TREE_PARAMETER_COUNT] = {
@@ -281,21 +336,18 @@ Value forest_scores(Op *op, const Forest *forest, Value x) {
         [TREE_FEATURE_COUNT] = dim_of(x, 1),
         [TREE_COLUMN_COUNT] = fixed(columns),
         [TREE_SPLIT_COUNT] = fixed((int64_t)planting.thresholds.count),
-        [TREE_GROUP_COUNT] = fixed(groups),
+        [TREE_COUNT] = fixed((int64_t)forest->roots.count),
         [TREE_TARGET_COUNT] = targets,
         [TREE_COLUMN_BITS] = fixed(bits),
         [TREE_IS_DOUBLE] = fixed(planting.is_double),
-        [TREE_AGGREGATE] = fixed(in_leaves                      ? TREE_SUM_OF_ONE
-                                 : forest->aggregate == MAP_ADD ? TREE_SUM
-                                 : forest->aggregate == MAP_MIN ? TREE_MINIMUM
-                                                                : TREE_MAXIMUM)};
-    const TensorType outputs[] = {
-        {x->type, SHAPE(rows, targets)},
-        {TYPE_U64, SHAPE(size_min(rows, fixed(TREE_BLOCK_ROWS)), fixed(1 + columns))}};
-    const Value scores = build_result(
-        op->b,
-        build_call(op->b, &walk, tables, TREE_SCORES, outputs, 2, parameters, TREE_PARAMETER_COUNT),
-        0);
+        [TREE_AGGREGATE] = fixed(votes.aggregate),
+        [TREE_HEIGHT] = fixed(survey.height),
+        [TREE_USUAL_STEPS] = fixed(survey.usual_steps),
+        [TREE_IS_UNEVEN] = fixed(survey.is_uneven),
+        [TREE_TOPS_PAY] = fixed(columns <= COLUMNS_PER_TOP * (int64_t)forest->roots.count),
+        [TREE_BLOCK_ROWS] = fixed(block_rows),
+        [TREE_BAND] = fixed(band)};
+    const Value scores = call_kernel(op, tables, parameters);
     return forest->aggregate == MAP_ADD
                ? scores
                : choose(op, is_nan(op, scores), scalar_like(op, scores, 0), scores);

@@ -6,10 +6,8 @@ from graph_support import assert_matches, failure_of, noise, reference
 from ml_support import model_of, node, strings
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+from tree_support import FEATURES, awkward_rows, classifier, regressor
 
-FEATURES = 5
-THRESHOLDS = np.float32([-np.inf, -1.5, -0.1, -0.0, 0.0, 1e-40, 0.3, 2, np.inf])
-MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ"]
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
 
 
@@ -21,45 +19,6 @@ def check(folder, nodes, ml_opset=3, oracle=None, **inputs):
 
     runs = [list(inputs.values()), [value[:1] for value in inputs.values()]]
     assert_matches(folder, model, runs, expect if oracle else None)
-
-
-def awkward_rows(dtype=np.float32):
-    """On each threshold, next to it on both sides, and NaN. They fill more than one block."""
-    exact = THRESHOLDS.astype(dtype)
-    values = [*exact, *np.nextafter(exact, dtype(9)), *np.nextafter(exact, dtype(-9)), np.nan]
-    return np.random.default_rng(0).choice(np.array(values, dtype), (150, FEATURES))
-
-
-def forest(role, targets, seed, trees=11, depth=4, least=-1.0, modes=MODES, votes=1):
-    """Uneven trees, of which the first is a bare leaf."""
-    random = np.random.default_rng(seed)
-    nodes, leaves = [], []
-    for tree in range(trees):
-        levels = [0]
-        for number, level in enumerate(levels):
-            if not tree or level == depth or (level > 1 and random.random() < 0.45):
-                nodes.append((tree, number, 0, "LEAF", 0.0, 0, 0, 0))
-                for target in random.choice(targets, votes, replace=False):
-                    leaves.append((tree, number, int(target), random.uniform(least, 1) / 5))
-                continue
-            test = random.integers(FEATURES), random.choice(modes), random.choice(THRESHOLDS)
-            nodes.append((tree, number, *test, len(levels), len(levels) + 1, random.integers(2)))
-            levels += [level + 1] * 2
-    names = "treeids nodeids featureids modes values truenodeids falsenodeids"
-    names = [f"nodes_{name}" for name in [*names.split(), "missing_value_tracks_true"]]
-    names += [f"{role}_{name}" for name in ["treeids", "nodeids", "ids", "weights"]]
-    columns = [*zip(*nodes, strict=True), *zip(*leaves, strict=True)]
-    return {name: np.array(column).tolist() for name, column in zip(names, columns, strict=True)}
-
-
-def regressor(targets, seed, shape=None, **attributes):
-    trees = forest("target", range(targets), seed, **(shape or {}))
-    return node("TreeEnsembleRegressor", "x", n_targets=targets, **trees, **attributes)
-
-
-def classifier(targets, seed, shape=None, **attributes):
-    trees = forest("class", targets, seed, **(shape or {}))
-    return node("TreeEnsembleClassifier", "x", 2, **trees, **attributes)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -93,7 +52,7 @@ def test_a_forest_whose_nodes_take_two_words(tmp_path):
         target_ids=[0] * 2 * count,
         target_weights=weights.astype(float).tolist(),
     )
-    check(tmp_path, [stumps], x=noise(2, count))
+    check(tmp_path, [stumps], x=noise(34, count))
 
 
 def test_nan_follows_its_flag_at_an_inequality(tmp_path):

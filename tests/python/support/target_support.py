@@ -12,6 +12,7 @@ TARGETS = {
     "c": ["--cc", f"cc -pedantic {STRICT}"],
     "portable": ["--cc", f"cc -O1 {STRICT}"],
     "aarch64+dotprod": [],
+    "x86-64-v3": ["--cc", f"cc {STRICT}"],
     "x86-64-v4": WIDE,
     "x86-64-v4+vnni": WIDE,
 }
