@@ -1,6 +1,6 @@
 # Turns kernels/ and runtime/ under ROOT into the table of src/base/embedded.h, written to OUTPUT.
 file(GLOB paths RELATIVE "${ROOT}" "${ROOT}/kernels/*/*.h" "${ROOT}/runtime/*/*.[ch]"
-     "${ROOT}/runtime/*/*.ld")
+     "${ROOT}/runtime/*/*.ld" "${ROOT}/runtime/*/*.cu")
 list(SORT paths)
 set(arrays "")
 set(rows "")

@@ -148,7 +148,7 @@ TEMPRA_API void tempra_options_free(tempra_options *options);
 /* Sets an option by its command-line spelling, as in ("--dim", "batch=4") or ("-O0", NULL).
    With a value: --target --cc --runner --dim --shape --const --state --weights --threads
    --precision --name --seed --time-limit --variant --op --op-source --grad --grad-outputs
-   --derivative. With NULL: -O0 --shared --profile --isolate --verify. */
+   --derivative --device-limit. With NULL: -O0 --shared --profile --isolate --verify. */
 TEMPRA_API tempra_error *tempra_options_set(tempra_options *options, const char *name,
                                             const char *value);
 /* Like --const, but from memory. The tensor's name selects the input. The data is copied. */

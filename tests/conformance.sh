@@ -142,6 +142,10 @@ full() {
     check_gradients "a sample of gradients on other targets" "${backend[@]}" "$shapes" --sample 160 \
         --target "c;x86-64-v3;aarch64;cortex-m4"
     check "a sample on OpenCL" "${backend[@]}" "$shapes" --sample 50 --target opencl
+    local oclgrind=(--target opencl --runner "$root/tests/kernels/run_oclgrind")
+    check "a sample of backend cases under Oclgrind" "${backend[@]}" --sample 100 "${oclgrind[@]}"
+    check "a sample of shapes under Oclgrind, in groups of 64" "$shapes" --sample 50 "${oclgrind[@]}" \
+        --device-limit threads=64
     check_gradients "a sample of gradients on OpenCL" "$shapes" --sample 120 --target opencl
     if [ "$(uname -m)" = x86_64 ]; then
         check "the largest tiles of CUDA, on a stand-in" "$shapes" -k large_tiles --sample 2 \

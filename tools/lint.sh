@@ -67,6 +67,7 @@ tidy_kernels() {
     echo kernels/gpu/opencl.h | tidy "${opencl[@]}" || status=1
     echo runtime/host/mirror.h | tidy "${opencl[@]}" -include kernels/gpu/opencl.h || status=1
     echo kernels/gpu/cuda.h | tidy -x c++ -Itests/kernels/cuda || status=1
+    printf '%s\n' kernels/gpu/{doubles,floats}.h | tidy -std=c99 || status=1
     echo kernels/vector/scalar.h | tidy -std=c99 || status=1
     return $status
 }

@@ -91,6 +91,7 @@ look_for() {
         need nodejs has node
         need ocl-icd-opencl-dev links cc -include CL/cl.h -lOpenCL
         need pocl-opencl-icd ls /etc/OpenCL/vendors/pocl.icd
+        need oclgrind has oclgrind
         need qemu-user has qemu-aarch64
         need qemu-system-arm has qemu-system-arm
         need qemu-system-misc has qemu-system-riscv32

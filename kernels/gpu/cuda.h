@@ -1,5 +1,6 @@
 /* The driver calls of generated CUDA. opencl.h has the same functions. Each that can fail
-   returns a status, and leaves the driver's own code in *device->error. */
+   returns a status, and leaves the driver's own code in *device->error and its meaning in
+   device->log. */
 #ifndef TEMPRA_KERNELS_GPU_CUDA_H
 #define TEMPRA_KERNELS_GPU_CUDA_H
 
@@ -7,6 +8,7 @@
 
 #include <cuda_runtime_api.h>
 #include <stdint.h>
+#include <stdio.h>
 
 typedef void *DeviceMemory;
 
@@ -16,7 +18,10 @@ typedef struct {
     DeviceQueue queue;
     const void *const *kernels;
     int *error;
+    char *log;
 } Device;
+
+enum { DEVICE_LOG_BYTES = 1024 };
 
 /* The offset counts elements. */
 typedef struct {
@@ -28,6 +33,7 @@ static inline int device_result(const Device *device, cudaError_t code) {
     if (code == cudaSuccess)
         return STATUS_OK;
     *device->error = (int)code;
+    snprintf(device->log, DEVICE_LOG_BYTES, "%s", cudaGetErrorString(code));
     return STATUS_DRIVER;
 }
 
@@ -53,8 +59,16 @@ static inline int device_load(const Device *device) {
     return status;
 }
 
-static inline int device_allocate(const Device *device, DeviceMemory *memory, size_t bytes) {
-    return device_result(device, cudaMalloc(memory, bytes));
+static inline int device_allocate(const Device *device, DeviceMemory *memory, size_t bytes,
+                                  const char *what) {
+    const cudaError_t code = cudaMalloc(memory, bytes);
+    const int status = device_result(device, code);
+    if (status) {
+        *memory = NULL;
+        snprintf(device->log, DEVICE_LOG_BYTES, "cannot allocate %zu bytes for %s: %s", bytes, what,
+                 cudaGetErrorString(code));
+    }
+    return status;
 }
 
 static inline void device_free(DeviceMemory *memory) {
@@ -81,14 +95,20 @@ static inline int device_write(const Device *device, DeviceMemory to, const void
     return status ? status : device_wait(device);
 }
 
-static inline int device_read(const Device *device, void *to, DeviceMemory from, size_t bytes) {
-    const int status = device_result(
-        device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, device->queue));
+static inline int device_read(const Device *device, void *to, DeviceMemory from, size_t offset,
+                              size_t bytes) {
+    const int status =
+        device_result(device, cudaMemcpyAsync(to, (const char *)from + offset, bytes,
+                                              cudaMemcpyDeviceToHost, device->queue));
     return status ? status : device_wait(device);
 }
 
+static inline int device_clear(const Device *device, DeviceMemory memory, size_t bytes) {
+    return device_result(device, cudaMemsetAsync(memory, 0, bytes, device->queue));
+}
+
 static inline int device_begin(const Device *device, DeviceMemory workspace) {
-    return device_result(device, cudaMemsetAsync(workspace, 0, 8, device->queue));
+    return device_clear(device, workspace, 8);
 }
 
 static inline int device_launch(const Device *device, int kernel, int64_t groups, int threads,

@@ -1,8 +1,5 @@
 /* What lets the one text of GPU kernels be OpenCL C 1.2. It is pasted whole, before them. */
 #pragma OPENCL FP_CONTRACT OFF
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
 #define KERNEL(threads) kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define DEVICE static inline
 #define GLOBAL global
@@ -33,6 +30,7 @@
 #define atanf atan
 #define atanhf atanh
 #define ceilf ceil
+#define copysignf copysign
 #define cosf cos
 #define coshf cosh
 #define erfcf erfc

@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     weights: Literal["auto", "source", "file"]
     threads: int | Literal["auto"]
     precision: Literal["f32", "bf16"]
+    device_limits: Mapping[str, int]
     optimise: bool
     variant: str
     cc: str
@@ -64,6 +65,8 @@ def _settings_for(key: str, value: Any) -> list[Setting]:
         return [(b"--dim", encoded(f"{name}={size}")) for name, size in value.items()]
     if key == "state":
         return [(b"--state", encoded(f"{name}={output}")) for name, output in value.items()]
+    if key == "device_limits":
+        return [(b"--device-limit", encoded(f"{name}={n:d}")) for name, n in value.items()]
     if key == "shapes":
         texts = (f"{name}={'x'.join(map(str, shape))}" for name, shape in value.items())
         return [(b"--shape", encoded(text)) for text in texts]

@@ -65,6 +65,10 @@ typedef struct {
     const char *roles; /* A letter for each free dimension. */
     size_t (*bytes)(const int64_t *most);
     int (*reset)(void *state, const int64_t *most);
+    /* NULL but for a GPU. Its first run copies the state to the device, and later ones keep only
+       the host's words up to date. These bring the tensors back, and free the copy. */
+    int (*fetch)(void *state, void *copy);
+    void (*release)(void *copy);
 } HostState;
 
 enum { HOST_BOTH, HOST_FORWARD, HOST_BACKWARD };
@@ -93,6 +97,8 @@ typedef struct {
                            hold. */
     struct Team *team;  /* For a model that takes one: see kernels/common/team.h. Or NULL. */
     void *state;
+    size_t state_bytes;
+    void **state_copy; /* Where a GPU notes its copy of the state. That starts as NULL. */
 } HostCall;
 
 typedef struct {

@@ -4,10 +4,13 @@
 #ifndef TEMPRA_RUNTIME_HOST_MIRROR_H
 #define TEMPRA_RUNTIME_HOST_MIRROR_H
 
+#include "kernels/common/state.h"
 #include "runtime/host/host_calls.h"
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 typedef struct {
@@ -17,11 +20,24 @@ typedef struct {
     DeviceMemory *buffers;              /* For the same tensors, and then the workspace. */
     size_t *capacities;
     int *error;
-    const char *log; /* Of the build, or "". */
+    char *log;
+    int32_t *failure; /* The status word and the next, as they were last read. */
     int (*load)(HostCall *call, DeviceQueue queue);
     int (*run)(HostCall *call);
     void (*unload)(void);
+    DeviceMemory *state_memory; /* This and the next are the state that a run is given, or NULL. */
+    int64_t *state_words;
+    size_t word_bytes;
+    int only_appends; /* A run that fails on the device leaves the state's old contents whole. */
 } Mirrored;
+
+/* A stream's state on the device. It has the layout of the host's, whose words it leaves unused. */
+typedef struct {
+    DeviceMemory memory;
+    size_t bytes;
+    pid_t process;
+    int has_changed; /* Since the host's was the same. */
+} MirroredState;
 
 typedef struct {
     int users;
@@ -66,13 +82,16 @@ static inline int mirror_copy(const Mirrored *m, const HostModel *model, const H
         const size_t bytes = mirror_bytes(m, model, call, i) + call->guard_bytes;
         if (!back && (!m->buffers[i] || m->capacities[i] < bytes)) {
             device_free(&m->buffers[i]);
-            status = device_allocate(&mirror.device, &m->buffers[i], bytes + 1);
+            status = device_allocate(&mirror.device, &m->buffers[i], bytes ? bytes : 1,
+                                     i == count   ? "the workspace"
+                                     : output < 0 ? model->inputs[i].name
+                                                  : model->outputs[output].name);
             m->capacities[i] = bytes;
         }
         const int wanted =
             i < count && back == (output >= 0) && !(call->phase == HOST_BACKWARD && forward);
         if (status == STATUS_OK && bytes && (wanted || call->guard_bytes))
-            status = back ? device_read(&mirror.device, host, m->buffers[i], bytes)
+            status = back ? device_read(&mirror.device, host, m->buffers[i], 0, bytes)
                           : device_write(&mirror.device, m->buffers[i], host, bytes);
     }
     return status;
@@ -80,6 +99,7 @@ static inline int mirror_copy(const Mirrored *m, const HostModel *model, const H
 
 static inline int mirror_load(const Mirrored *m, HostCall *call) {
     mirror.device.error = m->error;
+    mirror.device.log = m->log;
     int status = device_open(&mirror.device);
     if (status)
         return status;
@@ -90,27 +110,89 @@ static inline int mirror_load(const Mirrored *m, HostCall *call) {
     return status;
 }
 
+static inline void mirror_release(void *copy) {
+    MirroredState *state = (MirroredState *)copy;
+    if (state->process == getpid())
+        device_free(&state->memory);
+    free(state);
+}
+
+static inline int mirror_upload(HostCall *call) {
+    MirroredState *state = (MirroredState *)calloc(1, sizeof *state);
+    if (!state) {
+        snprintf(mirror.device.log, DEVICE_LOG_BYTES, "the host is out of memory");
+        return STATUS_DRIVER;
+    }
+    state->bytes = call->state_bytes;
+    state->process = getpid();
+    int status = device_allocate(&mirror.device, &state->memory, state->bytes, "the state");
+    status =
+        status ? status : device_write(&mirror.device, state->memory, call->state, state->bytes);
+    if (status)
+        mirror_release(state);
+    else
+        *call->state_copy = state;
+    return status;
+}
+
+static inline int mirror_fetch(const Mirrored *m, void *host, MirroredState *state) {
+    if (state->process != getpid())
+        return STATUS_DRIVER;
+    int status = STATUS_OK;
+    pthread_mutex_lock(&mirror_lock);
+    if (state->has_changed && state->bytes > m->word_bytes)
+        status = device_read(&mirror.device, (char *)host + m->word_bytes, state->memory,
+                             m->word_bytes, state->bytes - m->word_bytes);
+    state->has_changed = status != STATUS_OK;
+    pthread_mutex_unlock(&mirror_lock);
+    return status;
+}
+
+/* Runs the model, and waits for what the device has to say. */
+static inline int mirror_execute(const Mirrored *m, const HostModel *model, HostCall *call) {
+    MirroredState *state = m->state_words ? (MirroredState *)*call->state_copy : NULL;
+    if (state) {
+        *m->state_memory = state->memory;
+        memcpy(m->state_words, call->state, m->word_bytes);
+        state->has_changed = 1;
+    }
+    m->failure[0] = 0;
+    const int queued = m->run(call);
+    const int status = queued ? queued
+                              : device_read(&mirror.device, m->failure,
+                                            m->buffers[model->input_count + model->output_count], 0,
+                                            2 * sizeof *m->failure);
+    /* The device goes on after a failure, so what it has written into the state is wrong. */
+    const int went_wrong = status == STATUS_DRIVER || (!queued && m->failure[0]);
+    if (state && went_wrong && !m->only_appends)
+        ((int64_t *)call->state)[STATE_MARK] = 0;
+    else if (state && !went_wrong)
+        memcpy(call->state, m->state_words, m->word_bytes);
+    return m->failure[0] ? host_failure(call, m->failure[0], m->failures[m->failure[1]]) : status;
+}
+
 static inline int mirror_turn(const Mirrored *m, const HostModel *model, HostCall *call) {
-    int32_t words[2] = {0, 0};
     if (mirror.process && mirror.process != getpid())
         return host_failure(call, STATUS_DRIVER, "a GPU cannot be used in a child of fork()");
     if (call->phase == HOST_BACKWARD && mirror.paused != call->workspace)
         call->phase = HOST_BOTH;
     mirror.paused = call->phase == HOST_FORWARD ? call->workspace : NULL;
     int status = mirror.process ? STATUS_OK : mirror_load(m, call);
+    if (!status && m->state_words && !*call->state_copy)
+        status = mirror_upload(call);
     status = status ? status : mirror_copy(m, model, call, 0);
-    status = status ? status : m->run(call);
-    status = status
-                 ? status
-                 : device_read(&mirror.device, words,
-                               m->buffers[model->input_count + model->output_count], sizeof words);
-    status = status ? status : mirror_copy(m, model, call, 1);
-    if (status == STATUS_DRIVER) {
-        snprintf(mirror.failure, sizeof mirror.failure, "error %d%s%s", *m->error,
-                 *m->log ? ": " : "", m->log);
-        return host_failure(call, status, mirror.failure);
+    if (!status) {
+        status = mirror_execute(m, model, call);
+        /* Guards are checked after a failure too. */
+        const int copied = !status || m->failure[0] ? mirror_copy(m, model, call, 1) : STATUS_OK;
+        if (copied && !status && m->state_words)
+            ((int64_t *)call->state)[STATE_MARK] = 0;
+        status = copied ? copied : status;
     }
-    return status || !words[0] ? status : host_failure(call, words[0], m->failures[words[1]]);
+    if (status != STATUS_DRIVER)
+        return status;
+    snprintf(mirror.failure, sizeof mirror.failure, "%s (error %d)", m->log, *m->error);
+    return host_failure(call, status, mirror.failure);
 }
 
 static inline int mirror_run(const Mirrored *m, HostCall *call) {

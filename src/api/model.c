@@ -3,6 +3,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "session/device.h"
 #include "session/library.h"
 
 typedef struct {
@@ -121,10 +122,11 @@ static Words write_source(Arena *arena, const CompileCall *call, const CompileOp
 }
 
 static Words write_library(Arena *arena, const CompileCall *call, const CompileOptions *options) {
-    Toolchain toolchain =
-        toolchain_choose(arena, &options->target, call->options->session.compiler, NULL);
-    toolchain.progress = call->options->session.progress;
     CompileOptions own = *options;
+    ask_device(arena, &own.target, &call->options->session);
+    Toolchain toolchain =
+        toolchain_choose(arena, &own.target, call->options->session.compiler, NULL);
+    toolchain.progress = call->options->session.progress;
     own.hosts_team = !own.target.cross.startup;
     const Recipe recipe = model_recipe(arena, call->model->onnx, &own);
     return build_saved_library(arena, &toolchain, &recipe, call->argument);

@@ -178,6 +178,11 @@ static void set_precision(const Setting *setting) {
     setting->options->compile.bfloat16 = bfloat16;
 }
 
+static void set_device_limit(const Setting *setting) {
+    if (!read_device_limit(&setting->options->compile.limits, setting->value))
+        refuse(setting, "threads=N, shared=BYTES, arguments=BYTES, buffer=BYTES, or fp64=0 or 1");
+}
+
 static void set_derivative(const Setting *setting) {
     for (Derivative derivative = DERIVATIVE_VJP; derivative < DERIVATIVE_COUNT; derivative++) {
         if (strcmp(derivative_name(derivative), setting->value) == 0) {
@@ -242,6 +247,7 @@ static const struct {
     {"--weights", set_weights, true, true, 0},
     {"--threads", set_threads, true, false, 0},
     {"--precision", set_precision, true, false, 0},
+    {"--device-limit", set_device_limit, true, true, 0},
     {"--name", set_name, true, false, 0},
     {"--seed", set_seed, true, false, 0},
     {"--time-limit", set_time_limit, true, true, 0},

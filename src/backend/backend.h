@@ -15,7 +15,7 @@ typedef struct {
     // Joins neighbouring kernels, before memory is planned.
     void (*join)(Plan *plan, const CompileOptions *options);
     // Refuses a finished plan that it cannot run, or gives it limits. May be NULL.
-    void (*check)(Plan *plan);
+    void (*check)(Plan *plan, const CompileOptions *options);
     const Emitter *emitter;
 } Backend;
 

@@ -9,9 +9,8 @@ const Backend *backend_of(const Target *target) {
     static const Backend backends[] = {
         [BACKEND_CPU] = {simplify_for_cpu, prepare_for_cpu, share_tied_tables, join_for_cpu, NULL,
                          &c_emitter},
-        [BACKEND_CUDA] = {NULL, prepare_for_gpu, NULL, join_attention, check_for_gpu,
-                          &cuda_emitter},
-        [BACKEND_OPENCL] = {NULL, prepare_for_gpu, NULL, join_attention, check_for_gpu,
+        [BACKEND_CUDA] = {NULL, prepare_for_gpu, NULL, join_for_gpu, check_for_gpu, &cuda_emitter},
+        [BACKEND_OPENCL] = {NULL, prepare_for_gpu, NULL, join_for_gpu, check_for_gpu,
                             &opencl_emitter},
     };
     return &backends[target->backend];

@@ -2,11 +2,12 @@
 #include "check/platform.h"
 
 #include "base/text.h"
-#include "session/session.h"
+#include "session/device.h"
 
 #include <string.h>
 
 void platform_probe(Arena *arena, Platform *platform, const SessionOptions *options) {
+    ask_device(arena, &platform->target, options);
     const tempra_target_info info = probe_target(arena, &platform->target, options);
     *(platform->target.tools->no_device && info.can_build ? &platform->no_device
                                                           : &platform->problem) = info.problem;

@@ -19,6 +19,8 @@ const Flag model_flags[] = {
     {"--threads", "N|auto", "default: 1, but for score and train every core that is allowed", false,
      NULL},
     {"--precision", "f32|bf16", "bf16: faster products, where the target has +bf16", false, NULL},
+    {"--device-limit", "NAME=N", "what a GPU offers: threads, shared, arguments, buffer or fp64",
+     false, NULL},
     {"--grad", "NAMES", "differentiate by these inputs and weights: names or globs, with commas",
      false, NULL},
     {"--grad-outputs", "NAMES", "differentiate only these outputs (default: all floats)", false,

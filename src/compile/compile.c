@@ -90,7 +90,7 @@ static Plan *schedule(const Compilation *c, const Backend *backend) {
         backend->join(plan, c->options);
     plan_memory(plan);
     if (backend->check)
-        backend->check(plan);
+        backend->check(plan, c->options);
     return plan;
 }
 

@@ -38,6 +38,18 @@ typedef struct Emitter {
     void (*write_fill)(Run *run, const Step *step);
     void (*write_check)(Run *run, const Step *step);
     const char *(*condition)(Run *run, const Step *step); // Of an if.
+
+    // Only for a back end whose memory is not the host's.
+    // Writes what brings over the operand of a bind, and returns its value.
+    const char *(*fetch)(Run *run, const Step *step);
+    void (*declare_state)(const Program *program, Writer *w); // NAME_state and NAME_reset().
+    void (*write_rewind)(Run *run, const Buffer *buffer, Rewind rewind);
+    int64_t most_elements; // Of a tensor of the state.
 } Emitter;
+
+// Its type is then NAME_state, and the back end defines NAME_reset() by way of start_state().
+static inline bool has_state_on_device(const Program *program) {
+    return program->has_state && program->emitter->declare_state;
+}
 
 #endif

@@ -193,7 +193,11 @@ static void write_state(const Entry *entry, Writer *w) {
     line(w, "}");
     line(w, "static int reset_for_host(void *state, const int64_t *most) {");
     line(w, "%s", dims);
-    line(w, "return %s_reset(state%s);", program->prefix, argument);
+    const bool on_device = has_state_on_device(program);
+    if (on_device)
+        line(w, "memset(state, 0, lay_out_state(NULL%s));", argument);
+    line(w, "return %s(state%s);", on_device ? "start_state" : public_name(program, "reset"),
+         argument);
     line(w, "}");
     char *roles = NEW_ARRAY(entry->arena, char, program->dim_count + 1);
     for (int i = 0; i < program->dim_count; i++) {
@@ -204,8 +208,9 @@ static void write_state(const Entry *entry, Writer *w) {
     }
     line(w,
          "static const HostState state_for_host = {%zu, state_table, state_layouts, \"%s\", "
-         "state_bytes_for_host, reset_for_host};",
-         entry->plan->states.count, roles);
+         "state_bytes_for_host, reset_for_host, %s};",
+         entry->plan->states.count, roles,
+         on_device ? "fetch_for_host, mirror_release" : "NULL, NULL");
 }
 
 void write_host_model(const Entry *entry, const KernelSet *set, Writer *w) {

@@ -179,7 +179,7 @@ const char *entry_parameters(const Entry *entry, Phase phase, bool internal) {
     else
         list_add(&list, "void *workspace");
     if (entry->program->has_state)
-        list_add(&list, "void *state");
+        list_add(&list, "%sstate", state_type(entry->program));
     for (int i = 0; i < entry->input_count; i++)
         if (takes_input(entry, phase, i))
             list_add(&list, "%s%s%s", port_type(entry, false, i), internal ? "in_" : "",

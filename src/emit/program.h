@@ -159,6 +159,9 @@ const char *status_name(int status);
 // state.c: the declarations in the header, and their definitions.
 void declare_state(const Program *program, Writer *w);
 void write_state_functions(const Program *program, Writer *w);
+int state_word_count(const Program *program);
+// Ready for a name.
+const char *state_type(const Program *program);
 
 // run.c: an entry's function. It adds the kernels it calls to the set.
 void write_run_function(const Entry *entry, KernelSet *kernels, Writer *w);

@@ -157,8 +157,11 @@ static void write_step(Run *run, const Step *step) {
     case STEP_BIND: {
         const Atom *symbol = size_as_atom(node->symbols[0]);
         const char *name = c_atom(&run->sizes, symbol);
-        line(run->w, "%s = min_signed(max_signed(*(%s), %" PRId64 "), %" PRId64 ");", name,
-             address(run, *first), symbol->lowest, symbol->highest);
+        const char *value = emitter->fetch
+                                ? emitter->fetch(run, step)
+                                : arena_printf(run->arena, "*(%s)", address(run, *first));
+        line(run->w, "%s = min_signed(max_signed(%s, %" PRId64 "), %" PRId64 ");", name, value,
+             symbol->lowest, symbol->highest);
         break;
     }
     case STEP_OPEN_STATE:

@@ -35,6 +35,14 @@ void write_workspace_check(Run *run, const char *usable);
 void write_state_prologue(Run *run);
 void write_state_step(Run *run, const Step *step);
 const char *state_address(const Run *run, const Buffer *buffer);
+// In bytes, from the start of the state.
+const char *state_offset(const Run *run, const Buffer *buffer);
+
+// A sliding tensor has `runs` rooms of `rows`. In each, `kept` rows move from `head` to the start.
+typedef struct {
+    Size runs, rows, kept, row_items;
+    const char *head; // The word that holds it, which then becomes 0.
+} Rewind;
 
 static inline bool is_profiled(const Run *run) {
     return run->entry->hosted && run->entry->program->options->profile;

@@ -1,6 +1,6 @@
 // A model's state in generated code: its part of the header, the functions that lay it out and
 // reset it, and the steps of a run that read and update the words of kernels/common/state.h.
-#include "emit/run.h"
+#include "emit/emitter.h"
 
 #include "base/digest.h"
 #include "kernels/common/state.h"
@@ -15,9 +15,18 @@ static int first_word(const Program *program, size_t tensor) {
     return STATE_DIMS + program->dim_count + STATE_TENSOR_WORDS * (int)tensor;
 }
 
+int state_word_count(const Program *program) {
+    return first_word(program, plan_of(program)->states.count);
+}
+
 static int64_t header_bytes(const Program *program) {
-    return round_up(8 * (int64_t)first_word(program, plan_of(program)->states.count),
-                    BUFFER_ALIGNMENT);
+    return round_up(8 * (int64_t)state_word_count(program), BUFFER_ALIGNMENT);
+}
+
+const char *state_type(const Program *program) {
+    return has_state_on_device(program)
+               ? arena_printf(program->arena, "%s_state *", program->prefix)
+               : "void *";
 }
 
 // The elements of the axes that lie outside that of the rows in memory, or inside it.
@@ -29,12 +38,20 @@ static Size span_of(const StateTensor *t, bool inside) {
             span = size_mul(span, dim_of(t->input, t->order[i]));
         within |= t->order[i] == t->axis;
     }
-    return inside ? size_times(span, (int64_t)type_bytes(t->input->type)) : span;
+    return span;
+}
+
+static Size items_of(const StateTensor *t) {
+    return size_mul(size_mul(span_of(t, false), span_of(t, true)),
+                    t->axis < 0 ? fixed(1) : t->room);
+}
+
+static Size in_bytes(const StateTensor *t, Size items) {
+    return size_times(items, (int64_t)type_bytes(t->input->type));
 }
 
 static Size bytes_of(const StateTensor *t) {
-    return size_mul(size_mul(span_of(t, false), span_of(t, true)),
-                    t->axis < 0 ? fixed(1) : t->room);
+    return in_bytes(t, items_of(t));
 }
 
 // It tells this build's state from memory that was never reset, and from that of another layout.
@@ -81,22 +98,30 @@ void declare_state(const Program *program, Writer *w) {
         line(w, "#define %s_%sSTATE_BYTES %" PRId64, program->macro_prefix,
              program->dim_count ? "MAX_" : "", most);
     blank_line(w);
-    if (!program->dim_count) {
+    const bool on_device = has_state_on_device(program);
+    if (on_device) {
+        program->emitter->declare_state(program, w);
+    } else if (!program->dim_count) {
         comment(w, "Starts a stream, from zeros. Returns a status.");
         line(w, "int %s_reset(void *state);", prefix);
         blank_line(w);
-        return;
     }
+    if (!program->dim_count)
+        return;
     comment(w, "The size of a state, or 0 if the dimensions are not valid. Give each the most that "
                "it will be: the length of a full cache, and that of the longest block. Any other "
                "that the state has, such as the batch, must stay as it is given.");
     line(w, "size_t %s_state_bytes(const %s_dims *most);", prefix, prefix);
-    comment(w,
+    if (!on_device) {
+        comment(
+            w,
             "Starts a stream in that many bytes, from zeros and empty caches. Returns a status.");
-    line(w, "int %s_reset(void *state, const %s_dims *most);", prefix, prefix);
+        line(w, "int %s_reset(void *state, const %s_dims *most);", prefix, prefix);
+    }
     comment(w, "Sets the dimensions that the state has, such as a cache's length, to their present "
                "sizes. A run ignores its context's value of one that no argument has.");
-    line(w, "void %s_state_dims(const void *state, %s_dims *dims);", prefix, prefix);
+    line(w, "void %s_state_dims(const %sstate, %s_dims *dims);", prefix, state_type(program),
+         prefix);
     blank_line(w);
 }
 
@@ -106,8 +131,15 @@ static void write_lay_out(const Program *program, Writer *w) {
     Writer statements = {{.arena = program->arena}, 1};
     for (size_t i = 0; i < plan->states.count; i++) {
         const StateTensor *t = &plan->states.items[i];
+        if (program->emitter->most_elements) {
+            line(&statements, "if (%s > %" PRId64 ") {", c_checked_size(&scope, items_of(t)),
+                 program->emitter->most_elements);
+            line(&statements, "return 0;");
+            line(&statements, "}");
+        }
         line(&statements, "end = place_state(words, %d, end, %s, %s, %d);", first_word(program, i),
-             c_checked_size(&scope, t->room), c_checked_size(&scope, bytes_of(t)), !t->grows);
+             c_checked_size(&scope, t->room), c_checked_size(&scope, bytes_of(t)),
+             !t->grows && !has_state_on_device(program));
     }
     comment(w, "Returns the size of a state, or 0. With `words`, it also resets that.");
     line(w, "static size_t lay_out_state(int64_t *words%s) {",
@@ -134,10 +166,14 @@ void write_state_functions(const Program *program, Writer *w) {
     write_lay_out(program, w);
     Arena *arena = program->arena;
     const char *bounds = arena_printf(arena, "const %s_dims *most", prefix);
-    open_exported(program, w,
-                  (Exported){"int ", public_name(program, "reset"),
-                             *most ? arena_printf(arena, "void *state, %s", bounds) : "void *state",
-                             *most ? "state, most" : "state"});
+    const bool on_device = has_state_on_device(program);
+    const char *parameters = *most ? arena_printf(arena, "void *state, %s", bounds) : "void *state";
+    if (on_device)
+        line(w, "static int start_state(%s) {", parameters);
+    else
+        open_exported(program, w,
+                      (Exported){"int ", public_name(program, "reset"), parameters,
+                                 *most ? "state, most" : "state"});
     line(w, "int64_t *words = (int64_t *)state;");
     line(w, "if (!is_state_aligned(state)) {");
     line(w, "return STATUS_STATE;");
@@ -158,22 +194,25 @@ void write_state_functions(const Program *program, Writer *w) {
                   (Exported){"size_t ", public_name(program, "state_bytes"), bounds, "most"});
     line(w, "return lay_out_state(NULL, most);");
     line(w, "}");
-    open_exported(program, w,
-                  (Exported){"void ", public_name(program, "state_dims"),
-                             arena_printf(arena, "const void *state, %s_dims *dims", prefix),
-                             "state, dims"});
+    open_exported(
+        program, w,
+        (Exported){"void ", public_name(program, "state_dims"),
+                   arena_printf(arena, "const %sstate, %s_dims *dims", state_type(program), prefix),
+                   "state, dims"});
     line(w, "(void)state, (void)dims;");
     for (int i = 0; i < program->dim_count; i++)
         if (roles[i].in_state)
-            line(w, "dims->%s = ((const int64_t *)state)[%d];", program->fields[i], STATE_DIMS + i);
+            line(w, "dims->%s = %s[%d];", program->fields[i],
+                 on_device ? "state->words" : "((const int64_t *)state)", STATE_DIMS + i);
     line(w, "}");
 }
 
 void write_state_prologue(Run *run) {
     const Program *program = run->entry->program;
-    line(run->w, "int64_t *const words = (int64_t *)state;");
+    line(run->w, "int64_t *const words = %s;",
+         has_state_on_device(program) ? "state ? state->words : NULL" : "(int64_t *)state");
     fail_if(run,
-            arena_printf(run->arena, "!is_state_aligned(state) || words[STATE_MARK] != %s",
+            arena_printf(run->arena, "!is_state_aligned(words) || words[STATE_MARK] != %s",
                          mark_of(program)),
             "STATUS_STATE", NULL, "reset it, since a run has failed in the middle of changing it");
     if (!program->dim_count)
@@ -192,17 +231,27 @@ void write_state_prologue(Run *run) {
     }
 }
 
-const char *state_address(const Run *run, const Buffer *buffer) {
-    return arena_printf(run->arena, "(%s *)((char *)state + words[%d])", c_type(buffer->type),
+const char *state_offset(const Run *run, const Buffer *buffer) {
+    return arena_printf(run->arena, "words[%d]",
                         first_word(run->entry->program, (size_t)buffer->index) + STATE_OFFSET);
+}
+
+const char *state_address(const Run *run, const Buffer *buffer) {
+    return arena_printf(run->arena, "(%s *)((char *)state + %s)", c_type(buffer->type),
+                        state_offset(run, buffer));
 }
 
 static void write_slide(Run *run, const StateTensor *t, int first) {
     SizeScope *sizes = &run->sizes;
     line(run->w, "if (words[%d] + %s > %s) {", first + STATE_HEAD, c_size(sizes, t->extent),
          c_size(sizes, t->rows));
-    line(run->w, "rewind_state(words, %d, %s, %s, %s);", first, c_size(sizes, span_of(t, false)),
-         c_size(sizes, dim_of(t->input, t->axis)), c_size(sizes, span_of(t, true)));
+    const Rewind rewind = {span_of(t, false), t->rows, dim_of(t->input, t->axis), span_of(t, true),
+                           arena_printf(run->arena, "words[%d]", first + STATE_HEAD)};
+    if (has_state_on_device(run->entry->program))
+        run->entry->program->emitter->write_rewind(run, t->buffer, rewind);
+    else
+        line(run->w, "rewind_state(words, %d, %s, %s, %s);", first, c_size(sizes, rewind.runs),
+             c_size(sizes, rewind.kept), c_size(sizes, in_bytes(t, rewind.row_items)));
     line(run->w, "}");
     line(run->w, "%s = words[%d];", c_size(sizes, t->head), first + STATE_HEAD);
 }

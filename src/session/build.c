@@ -51,6 +51,24 @@ static const char *support_object(const Build *build, const char *source) {
     return in_scratch(build, object);
 }
 
+const char *build_helper(Arena *arena, Cache *cache, const Toolchain *toolchain,
+                         const char *source) {
+    const Build build = {arena, cache, toolchain, cache_scratch(cache)};
+    const char *name = "helper.exe";
+    toolchain_require_compiler(arena, toolchain);
+    const Digest key = make_key(&build, source, name);
+    if (!cache_fetch(cache, &key, name)) {
+        write_embedded(arena, build.folder, "kernels/common/status.h");
+        write_embedded(arena, build.folder, "kernels/gpu/opencl.h");
+        write_embedded(arena, build.folder, source);
+        Words flags = {0};
+        words_split(arena, &flags, toolchain->target.tools->libraries);
+        run_compiler(&build, &key, source, &flags, name);
+        cache_store(cache, &key, name);
+    }
+    return in_scratch(&build, name);
+}
+
 // Programs for an emulator are linked statically, so that it needs no libraries of the target's.
 static const char *program_flags(const Toolchain *toolchain) {
     const bool is_foreign = !target_runs_on_host(&toolchain->target);

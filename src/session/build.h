@@ -31,6 +31,10 @@ typedef struct {
 Built build_cached(Arena *arena, Cache *cache, const Toolchain *toolchain, const Recipe *recipe,
                    Product product);
 
+// A program of runtime/devices. Returns its path in the cache's scratch folder.
+const char *build_helper(Arena *arena, Cache *cache, const Toolchain *toolchain,
+                         const char *source);
+
 // Links the model alone for a bare-metal target, with the library routines that it calls, and
 // returns the bytes of flash that they take. Its entry point is `prefix`_run.
 int64_t build_for_flash(Arena *arena, const Toolchain *toolchain, const Recipe *recipe,

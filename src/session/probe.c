@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "formats/onnx/model.h"
+#include "session/device.h"
 
 enum { PROBE_SECONDS = 30 };
 
@@ -61,7 +62,9 @@ static const char *explain(Arena *arena, const Toolchain *toolchain) {
     return arena_printf(arena, "%s", errors->message);
 }
 
-tempra_target_info probe_target(Arena *arena, const Target *target, const SessionOptions *options) {
+tempra_target_info probe_target(Arena *arena, const Target *named, const SessionOptions *options) {
+    Target *target = arena_copy(arena, named, sizeof *named);
+    ask_device(arena, target, options);
     Probe probe = {.arena = arena_child(arena),
                    .toolchain = toolchain_choose(arena, target, options->compiler, options->runner),
                    .options = *options};

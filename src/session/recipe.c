@@ -1,5 +1,6 @@
 // The recipe for an ONNX model: its cache key, and the call of the compiler on a miss.
 #include "ops/core/custom.h"
+#include "session/device.h"
 #include "session/fingerprint.h"
 #include "session/session.h"
 
@@ -83,6 +84,8 @@ static void add_options(Hasher *hasher, const CompileOptions *options) {
                                options->verify,   options->host,       options->profile,
                                options->bfloat16, options->derivative, options->hosts_team};
     hasher_add(hasher, choices, sizeof choices);
+    const DeviceLimits limits = lesser_limits(options->limits, options->target.device.limits);
+    hasher_add(hasher, &limits, sizeof limits);
 }
 
 static Recipe recipe_for(Arena *arena, const OnnxModel *model, const CompileOptions *options,
@@ -119,6 +122,7 @@ Recipe model_recipe(Arena *arena, const OnnxModel *model, const CompileOptions *
 Session *session_for_model(Arena *arena, const OnnxModel *model, const CompileOptions *compile,
                            const SessionOptions *options) {
     CompileOptions own = *compile;
+    ask_device(arena, &own.target, options);
     const Toolchain toolchain =
         toolchain_choose(arena, &own.target, options->compiler, options->runner);
     if (!needs_harness(&toolchain, options)) {

@@ -203,6 +203,8 @@ int slot_run(Slot *slot) {
         call->workspace_bytes = slot->workspace.bytes;
         call->failure = NULL;
         call->state = stream ? stream->words : NULL;
+        call->state_bytes = stream ? stream->bytes : 0;
+        call->state_copy = stream ? &stream->copy : NULL;
         const int status = slot->session->model.run(call);
         call->seed = seed;
         if (status == STATUS_FULL && stream && stream_enlarge(&slot->errors, stream, slot->dims))

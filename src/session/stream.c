@@ -11,6 +11,8 @@
 enum { FIRST_CACHE_ROWS = 64, ALIGNMENT = 64 };
 
 void stream_clear(Stream *stream) {
+    if (stream->copy)
+        stream->release(stream->copy);
     free(stream->words);
     free(stream->most);
     *stream = (Stream){0};
@@ -24,13 +26,20 @@ static bool grows(const HostModel *model, int dim) {
 static Stream laid_out(Errors *errors, const Session *session, int64_t *most) {
     const HostState *state = session->model.state;
     const size_t bytes = most ? state->bytes(most) : 0;
-    Stream stream = {session, bytes ? aligned_alloc(ALIGNMENT, bytes) : NULL, most};
+    Stream stream = {session, bytes ? aligned_alloc(ALIGNMENT, bytes) : NULL, most, bytes,
+                     NULL,    session->model.hold ? state->release : NULL};
     if (!stream.words) {
         free(most);
         fail(errors, ERROR_SYSTEM, "out of memory: the stream's state is too large");
     }
     state->reset(stream.words, most);
     return stream;
+}
+
+// Makes the tensors in the host's memory the present ones.
+static void fetch(Errors *errors, const Stream *stream) {
+    if (stream->copy && stream->session->model.state->fetch(stream->words, stream->copy))
+        fail(errors, ERROR_RUN, "the stream's state cannot be read back from the GPU");
 }
 
 static int64_t *copy_of_dims(const HostModel *model, const int64_t *dims) {
@@ -117,6 +126,7 @@ static void move_contents(const Stream *to, const Stream *from, bool consumes) {
 void stream_copy(Errors *errors, Stream *to, const Stream *from) {
     if (!from->words)
         return;
+    fetch(errors, from);
     *to = laid_out(errors, from->session, copy_of_dims(&from->session->model, from->most));
     move_contents(to, from, false);
 }
@@ -124,7 +134,8 @@ void stream_copy(Errors *errors, Stream *to, const Stream *from) {
 // It makes room for a longer block if that needs any, and otherwise for longer caches.
 bool stream_enlarge(Errors *errors, Stream *stream, const int64_t *dims) {
     const HostModel *model = &stream->session->model;
-    const size_t bytes = model->state->bytes(stream->most);
+    const size_t bytes = stream->bytes;
+    fetch(errors, stream);
     int64_t *most = copy_of_dims(model, stream->most);
     for (int i = 0; most && i < model->dim_count; i++)
         if (!grows(model, i) && dims[i] > most[i])
@@ -149,6 +160,7 @@ const tempra_tensor *stream_read(Arena *arena, const Stream *stream, size_t *cou
     if (state && !stream->words[STATE_MARK])
         fail(arena_errors(arena), ERROR_RUN,
              "the state is lost, since a run has failed in the middle of changing it");
+    fetch(arena_errors(arena), stream);
     *count = state ? (size_t)state->count : 0;
     tempra_tensor *tensors = NEW_ARRAY(arena, tempra_tensor, *count);
     for (int i = 0; i < (int)*count; i++) {

@@ -10,6 +10,9 @@ typedef struct Stream {
     const Session *session; // The one that laid it out.
     int64_t *words;         // As in kernels/common/state.h; or NULL.
     int64_t *most;          // The dimensions that it was laid out for.
+    size_t bytes;
+    void *copy; // On a GPU, from the first run on: where the tensors really are. Or NULL.
+    void (*release)(void *copy); // It outlasts the session.
 } Stream;
 
 // Frees its memory, and so makes it fresh.

@@ -39,6 +39,8 @@ static void choose_compiler(Arena *arena, Toolchain *toolchain, const char *comm
     const char *flags = cross->machine_flags;
     if (flags && !toolchain_has_flag(toolchain, arena_string(arena, flags, strcspn(flags, "="))))
         words_split(arena, &toolchain->compiler, flags);
+    if (toolchain->target.device.flags)
+        words_split(arena, &toolchain->compiler, toolchain->target.device.flags);
     if (!toolchain_has_flag(toolchain, "-O"))
         PUSH(arena, &toolchain->compiler, "-O2");
 }

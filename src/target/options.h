@@ -26,6 +26,7 @@ typedef struct CompileOptions {
     bool profile;     // With `host`: time every kernel.
     // A form of kernel to use wherever it applies, whatever it costs; or NULL. It is for tests.
     const char *variant;
+    DeviceLimits limits; // --device-limit
 } CompileOptions;
 
 static inline bool wants_variant(const CompileOptions *options, const char *variant) {

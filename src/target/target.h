@@ -3,6 +3,7 @@
 #define TEMPRA_TARGET_TARGET_H
 
 #include "base/arena.h"
+#include "target/device_limits.h"
 #include "target/instruction_set.h"
 #include "target/machine.h"
 
@@ -39,6 +40,12 @@ typedef struct Target {
     const char *summary;
     const Tools *tools;
     CrossTools cross;
+    // Of a GPU: what session/device.h has learnt from the one at hand.
+    struct {
+        bool was_asked;
+        DeviceLimits limits;
+        const char *flags; // For the compiler, or NULL.
+    } device;
 
     // See paths.h. The first is set for a target that has paths, and the rest for each of those.
     const struct Path *paths;

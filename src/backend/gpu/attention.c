@@ -4,7 +4,38 @@
 // that sums of values neither overflow nor underflow where their weighted mean would not.
 #include "backend/gpu/tiles.h"
 
-enum { QUERIES = 32, KEYS = 64, PITCH = KEYS + 1, THREADS = 128, LANES = THREADS / QUERIES };
+// LANES threads share each query.
+enum { KEYS = 64, PITCH = KEYS + 1, LANES = 4, MOST_QUERIES = 32 };
+
+typedef struct {
+    int queries, stage; // The second counts floats.
+    GpuTile scoring, mixing;
+} Layout;
+
+static int64_t shared_bytes(Layout l) {
+    return (int64_t)sizeof(float) * (l.stage + l.queries * (PITCH + 2 * LANES + 1));
+}
+
+static Layout layout_with(int queries, int64_t values) {
+    Layout l = {queries, 0, {queries, KEYS, 4, 4}, {queries, 16, 4, 1}};
+    while (l.mixing.columns < values)
+        l.mixing = (GpuTile){queries, 2 * l.mixing.columns, 4, 2 * l.mixing.thread_columns};
+    l.stage = (int)max_int(max_int(stage_length(l.scoring), stage_length(l.mixing)),
+                           (int64_t)queries * l.mixing.columns);
+    return l;
+}
+
+static Layout choose_layout(DeviceLimits limits, int64_t values) {
+    const Layout large = layout_with(MOST_QUERIES, values);
+    return limits.threads >= (int64_t)MOST_QUERIES * LANES &&
+                   shared_bytes(large) <= limits.shared_bytes
+               ? large
+               : layout_with(GPU_FEWEST_THREADS / LANES, values);
+}
+
+int64_t attention_shared_bytes(DeviceLimits limits, int64_t values) {
+    return shared_bytes(choose_layout(limits, values));
+}
 
 static const char *const prefixes[] = {"scores_", "softmax_", "mix_"};
 
@@ -112,22 +143,18 @@ void write_gpu_attention(GpuFunction *f) {
     const Kernel *first = f->kernel->attention->parts[0], *mix = f->kernel->attention->parts[2];
     const Size queries = dim_of(mix->anchor, -2), keys = dim_of(first->anchor, -1),
                values = dim_of(mix->anchor, -1);
-    const GpuTile scoring = {QUERIES, KEYS, 4, 4};
-    GpuTile mixing = {QUERIES, 16, 4, 1};
-    while (mixing.columns < values.constant)
-        mixing = (GpuTile){QUERIES, 2 * mixing.columns, 4, 2 * mixing.thread_columns};
-    f->threads = THREADS;
-    declare_shared(f, "float", sizeof(float), "stage",
-                   (int)max_int(max_int(stage_length(scoring), stage_length(mixing)),
-                                (int64_t)QUERIES * mixing.columns));
-    declare_shared(f, "float", sizeof(float), "scores", QUERIES * PITCH);
-    declare_shared(f, "float", sizeof(float), "partial", THREADS);
-    declare_shared(f, "float", sizeof(float), "additions", THREADS);
-    declare_shared(f, "float", sizeof(float), "factors", QUERIES);
+    const Layout layout = choose_layout(f->limits, values.constant);
+    const GpuTile scoring = layout.scoring, mixing = layout.mixing;
+    f->threads = layout.queries * LANES;
+    declare_shared(f, "float", sizeof(float), "stage", layout.stage);
+    declare_shared(f, "float", sizeof(float), "scores", layout.queries * PITCH);
+    declare_shared(f, "float", sizeof(float), "partial", f->threads);
+    declare_shared(f, "float", sizeof(float), "additions", f->threads);
+    declare_shared(f, "float", sizeof(float), "factors", layout.queries);
     for (int part = 0; part < 3; part++)
         name_operands(f, part);
-    open_tiles(f, shape_span(mix->shape, 0, mix->shape.rank - 2), queries, QUERIES, values,
-               mixing.columns);
+    open_tiles(f, "GROUP", shape_span(mix->shape, 0, mix->shape.rank - 2), queries, layout.queries,
+               values, mixing.columns);
     line(w, "const int query = THREAD / %d, lane = THREAD %% %d;", LANES, LANES);
     line(w, "float most = -INFINITY, total = 0, unit = 1;");
     declare_sums(f, mixing, TYPE_F32, "sums");
@@ -136,7 +163,7 @@ void write_gpu_attention(GpuFunction *f) {
     Factor key = matrix_factor(f, first, 1, prefixes[0], first->shape.rank - 2, "k");
     key.first = "key0";
     declare_sums(f, scoring, TYPE_F32, "products");
-    write_tile_product(f, scoring, TYPE_F32, "products",
+    write_tile_product(f, scoring, TYPE_F32, "products", "0",
                        size_of(f, dim_of(first->anchor->inputs[0], -1)),
                        matrix_factor(f, first, 0, prefixes[0], first->shape.rank - 2, "k"), key);
     open_sums(f, scoring);
@@ -148,7 +175,7 @@ void write_gpu_attention(GpuFunction *f) {
     Factor value = matrix_factor(f, mix, 1, prefixes[2], mix->shape.rank - 2, "(key0 + k)");
     value.inside = arena_printf(f->arena, "%s && key0 + k < %s", value.inside, size_of(f, keys));
     write_tile_product(
-        f, mixing, TYPE_F32, "sums", c_integer(f->arena, KEYS),
+        f, mixing, TYPE_F32, "sums", "0", c_integer(f->arena, KEYS),
         (Factor){"0", NULL, "1", arena_printf(f->arena, "scores[row * %d + k]", PITCH), false},
         value);
     line(w, "}");

@@ -1,5 +1,7 @@
 // What all GPU kernels share: their arguments, their limits, offsets and terms.
-#include "backend/gpu/function.h"
+#include "backend/gpu/product.h"
+
+#include <inttypes.h>
 
 const char *failure_function(void) {
     return "/* The first failure of a run stays in the status word, and the next word says where "
@@ -28,15 +30,14 @@ const char *part_count(GpuFunction *f, Size count, int each) {
 }
 
 // Neighbouring groups share their rows, which the cache then holds.
-void open_tiles(GpuFunction *f, Size batch, Size rows, int tile_rows, Size columns,
-                int tile_columns) {
+void open_tiles(GpuFunction *f, const char *group, Size batch, Size rows, int tile_rows,
+                Size columns, int tile_columns) {
     const char *down = part_count(f, rows, tile_rows),
                *across = part_count(f, columns, tile_columns);
     f->grid = (Grid){{batch, rows, columns}, {1, tile_rows, tile_columns}};
     line(&f->code,
-         "const int batch = GROUP / %s / %s, row0 = GROUP / %s %% %s * %d, column0 = GROUP %% %s * "
-         "%d;",
-         across, down, across, down, tile_rows, across, tile_columns);
+         "const int batch = %s / %s / %s, row0 = %s / %s %% %s * %d, column0 = %s %% %s * %d;",
+         group, across, down, group, across, down, tile_rows, group, across, tile_columns);
 }
 
 const char *offset_at(GpuFunction *f, Access access, Shape shape, const Span *spans, int count) {
@@ -77,8 +78,10 @@ const char *indexed_element(GpuFunction *f, const Body *body, int t, const char 
 
 void write_gpu_term(GpuFunction *f, Body *body, int t) {
     const Term *term = &body->kernel->terms.items[t];
-    const char *type = c_type(term->type);
-    if (term->kind == TERM_ANCHOR) {
+    const char *type = c_type(term->type), *respelt = term_without_doubles(f, body, t);
+    if (respelt) {
+        line(&f->code, "const %s v%d = %s;", type, t, respelt);
+    } else if (term->kind == TERM_ANCHOR) {
         line(&f->code, "const %s v%d = (%s)value;", type, t, type);
     } else if (term->kind == TERM_GATHER && !term->in_range) {
         const char *index = write_gpu_index(f, body, t);
@@ -95,6 +98,15 @@ void write_gpu_term(GpuFunction *f, Body *body, int t) {
 void write_gpu_terms(GpuFunction *f, Body *body) {
     for (int t = 0; t < (int)body->kernel->terms.count; t++)
         write_gpu_term(f, body, t);
+}
+
+static void require_fit(const GpuFunction *f, const char *what, int64_t bytes, int64_t most) {
+    if (bytes > most)
+        fail(arena_errors(f->arena), ERROR_UNSUPPORTED,
+             "the kernel for %s needs %" PRId64 " bytes of %s, past the GPU's limit of %" PRId64
+             "%s",
+             printable(f->arena, step_nodes(f->arena, &(Step){.kernel = (Kernel *)f->kernel})),
+             bytes, what, most, f->options->unoptimised ? "" : "; -O0 turns fusion off");
 }
 
 static const char *function_text(GpuFunction *f) {
@@ -123,28 +135,39 @@ static const char *function_text(GpuFunction *f) {
         list_add(&numbers, "int64_t site");
         bytes += 24;
     }
-    if (bytes > GPU_ARGUMENT_BYTES)
-        fail(arena_errors(f->arena), ERROR_UNSUPPORTED,
-             "a fused kernel has %zu bytes of arguments, past the limit of %d on a GPU; -O0 turns "
-             "fusion off",
-             bytes, GPU_ARGUMENT_BYTES);
-    ASSERT(arena_errors(f->arena),
-           f->threads <= GPU_THREADS && f->shared_bytes <= GPU_SHARED_BYTES);
+    require_fit(f, "arguments", (int64_t)bytes, f->limits.argument_bytes);
+    require_fit(f, "shared memory", f->shared_bytes, f->limits.shared_bytes);
+    ASSERT(arena_errors(f->arena), f->threads <= f->limits.threads);
     line(&w, "KERNEL(%d) @(%s%s%s) {", f->threads, text_string(&places), numbers.length ? ", " : "",
          text_string(&numbers));
     text_printf(&w.text, "%s%s%s}\n\n", text_string(&f->shared.text), text_string(&start.text),
                 text_string(&f->code.text));
-    return w.text.data;
+    // A free dimension with the word in its name is renamed too, which does no harm.
+    return f->emulates_doubles ? replace_all(f->arena, w.text.data, "double", "uint64_t")
+                               : w.text.data;
 }
 
-GpuSignature define_gpu_kernel(KernelSet *set, Arena *arena, const Kernel *kernel) {
+static bool has_pass(const Kernel *kernel, GpuPass pass) {
+    if (pass == PASS_TOTALS)
+        return is_split(kernel);
+    return !size_is(runs_in_tiles(kernel), pass == PASS_FEW_ROWS);
+}
+
+GpuSignature define_gpu_kernel(KernelSet *set, Arena *arena, const Kernel *kernel, GpuPass pass) {
+    static const char *const titles[] = {"", ": the totals of its parts", ": for a few rows"};
+    if (!has_pass(kernel, pass))
+        return (GpuSignature){.number = -1};
+    const DeviceLimits limits = gpu_limits(set->options);
     GpuFunction f = {arena,
                      set->options,
                      kernel,
                      size_scope(arena, set->module, set->fields),
                      {{.arena = arena}, 1},
                      {{.arena = arena}, 1},
-                     .threads = GPU_THREADS};
+                     .threads = (int)limits.threads,
+                     .limits = limits,
+                     .pass = pass,
+                     .emulates_doubles = emulates_doubles(set->module, set->options, kernel)};
     const Value anchor = kernel->anchor;
     if (kernel->attention)
         write_gpu_attention(&f);
@@ -155,7 +178,8 @@ GpuSignature define_gpu_kernel(KernelSet *set, Arena *arena, const Kernel *kerne
     while (f.code.depth > 1)
         line(&f.code, "}");
     GpuSignature signature = {
-        add_kernel_text(set, arena, function_text(&f), kernel_title(arena, kernel)),
+        add_kernel_text(set, arena, function_text(&f),
+                        arena_printf(arena, "%s%s", kernel_title(arena, kernel), titles[pass])),
         f.threads,
         f.grid,
         {0}};
@@ -164,17 +188,38 @@ GpuSignature define_gpu_kernel(KernelSet *set, Arena *arena, const Kernel *kerne
     return signature;
 }
 
+// A double comes as its bits, so that the device need not know the type.
+static const char *stored_type(Type type) {
+    return c_type(type == TYPE_F64 ? TYPE_U64 : type);
+}
+
 int define_fill_kernel(KernelSet *set, Arena *arena, Type type, int count) {
     Writer w = {.text = {.arena = arena}};
     Text numbers = {.arena = arena};
     for (int i = 0; i < count; i++)
         list_add(&numbers, "int64_t item%d", i);
-    line(&w, "KERNEL(1) @(GLOBAL %s *p0, int64_t offset0, %s) {", c_type(type),
+    line(&w, "KERNEL(1) @(GLOBAL %s *p0, int64_t offset0, %s) {", stored_type(type),
          text_string(&numbers));
     for (int i = 0; i < count; i++)
-        line(&w, "p0[offset0 + %d] = (%s)item%d;", i, c_type(type), i);
+        line(&w, "p0[offset0 + %d] = (%s)item%d;", i, stored_type(type), i);
     line(&w, "}");
     return add_kernel_text(set, arena, w.text.data, "numbers from the host");
+}
+
+// One thread takes all the elements that are `shift` apart, so source and target may overlap.
+int define_rewind_kernel(KernelSet *set, Arena *arena, Type type) {
+    Writer w = {.text = {.arena = arena}};
+    line(&w,
+         "KERNEL(%d) @(GLOBAL %s *p0, int64_t offset0, int64_t all, int64_t each, int64_t pitch, "
+         "int64_t count, int64_t shift) {",
+         GPU_FEWEST_THREADS, stored_type(type));
+    line(&w, "const int i = GROUP * %d + THREAD;", GPU_FEWEST_THREADS);
+    line(&w, "p0 += offset0 + i / (int)each * pitch;");
+    line(&w, "for (int64_t at = i %% (int)each; i < all && at < count; at += shift) {");
+    line(&w, "p0[at] = p0[at + shift];");
+    line(&w, "}");
+    line(&w, "}");
+    return add_kernel_text(set, arena, w.text.data, "moving a state back to the start of its room");
 }
 
 int define_check_kernel(KernelSet *set, Arena *arena) {

@@ -7,11 +7,13 @@
 
 Rule prepare_for_gpu;
 
-// Joins the kernels of attention.
-void join_attention(Plan *plan, const CompileOptions *options);
+// Joins the kernels of attention, and then calls the next.
+void join_for_gpu(Plan *plan, const CompileOptions *options);
+// Gives memory for partial sums to the products that should be split.
+void split_sums(Plan *plan, const CompileOptions *options);
 
-// Fails with ERROR_REFUSED for a plan that the host could not queue.
-void check_for_gpu(Plan *plan);
+// Fails with ERROR_REFUSED for a plan that the host could not queue, or the device not hold.
+void check_for_gpu(Plan *plan, const CompileOptions *options);
 // True if the host knows the condition of an if, as a size.
 bool host_condition(Value branch, Size *condition);
 

@@ -25,13 +25,13 @@ static void write_fields(const Program *program, Writer *w) {
          program->macro_prefix);
     comment(w, "Filled in by loading.");
     line(w, "struct {");
-    line(w, "%sweights;", dialect_of(program)->memory);
+    line(w, "%sweights[%d];", dialect_of(program)->memory, weight_piece_count(program));
+    line(w, "int32_t failure[2];");
     line(w, "int64_t paused[%" PRId64 "];", max_int(paused / 8, 1));
-    if (is_opencl(program)) {
+    if (is_opencl(program))
         line(w, "cl_kernel kernels[%zu];", program->kernel_count + 1);
-        line(w,
-             "char log[1024]; /* The start of what the device's compiler said, if it failed. */");
-    }
+    line(w, "char log[1024]; /* After %s_ERROR_DRIVER: what went wrong, in words. */",
+         program->macro_prefix);
     line(w, "} loaded;");
 }
 

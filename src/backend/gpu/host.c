@@ -16,6 +16,8 @@ static void write_tables(const Entry *entry, const KernelSet *kernels, Writer *w
     line(w, "static DeviceMemory device_buffers[%d];", count + 1);
     line(w, "static size_t device_capacities[%d];", count + 1);
     line(w, "static %s_context resident;", entry->program->prefix);
+    if (entry->program->has_state)
+        line(w, "static %s_state resident_state;", entry->program->prefix);
     blank_line(w);
 }
 
@@ -30,6 +32,8 @@ static void write_run(const Entry *entry, Writer *w) {
         line(w, "resident.seed = call->seed;");
     Text arguments = {.arena = entry->arena};
     list_add(&arguments, "&resident");
+    if (entry->program->has_state)
+        list_add(&arguments, "&resident_state");
     for (int i = 0; i < count; i++) {
         const bool is_output = i >= entry->input_count;
         list_add(&arguments, "(%s)device_buffers[%d]",
@@ -51,12 +55,20 @@ const char *write_mirrored_hosting(const Entry *entry, const KernelSet *kernels,
     line(w, "%s_unload(&resident);", entry->program->prefix);
     line(w, "}");
     write_run(entry, w);
+    const bool has_state = entry->program->has_state;
     line(w,
          "static const Mirrored mirrored = {tempra_host_model, element_sizes, failure_table, "
-         "device_buffers, device_capacities, "
-         "&resident.driver_error, %s, load_resident, run_resident, unload_resident};",
-         is_opencl(entry->program) ? "resident.loaded.log" : "\"\"");
+         "device_buffers, device_capacities, &resident.driver_error, resident.loaded.log, "
+         "resident.loaded.failure, load_resident, run_resident, unload_resident, %s, %d};",
+         has_state ? "&resident_state.memory, resident_state.words, sizeof resident_state.words"
+                   : "NULL, NULL, 0",
+         has_state && only_appends_to_state(entry->plan));
     blank_line(w);
+    if (has_state) {
+        line(w, "static int fetch_for_host(void *state, void *copy) {");
+        line(w, "return mirror_fetch(&mirrored, state, (MirroredState *)copy);");
+        line(w, "}");
+    }
     line(w, "static int execute_for_call(HostCall *call) {");
     line(w, "return mirror_run(&mirrored, call);");
     line(w, "}");

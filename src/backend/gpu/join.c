@@ -2,13 +2,14 @@
 // stores the scores. It goes by terms and strides, so masks and scales may be spelt in any way.
 #include "backend/gpu/gpu.h"
 
-#include "backend/gpu/device.h"
+#include "backend/gpu/product.h"
 #include "opt/softmax.h"
 #include "schedule/access.h"
 
 #include <float.h>
 
-enum { STEPS_SEARCHED = 32, MOST_OPERANDS = 24 };
+// An operand takes 16 bytes of the arguments. The rest leaves room for sizes.
+enum { STEPS_SEARCHED = 32, BYTES_FOR_OPERAND = 42 };
 
 static bool is_whole(Access access, Shape shape) {
     return in_workspace(access.buffer) && size_is(access.offset, 0) &&
@@ -40,7 +41,7 @@ static Step *sole_source(const Plan *plan, Table *table, Access access, Shape sh
 
 static bool is_product(const Kernel *kernel) {
     return kernel && kernel->anchor && kernel->anchor->primitive == PRIM_MATMUL &&
-           kernel->anchor->type == TYPE_F32;
+           kernel->anchor->type == TYPE_F32 && !is_quantised(kernel);
 }
 
 // True if all that the kernel stores is a softmax along its rows. Describes that in `attention`.
@@ -96,11 +97,12 @@ static void absorb(Arena *arena, Kernel *whole, Kernel *part, const Buffer *scor
     whole->operations = size_add(whole->operations, part->operations);
 }
 
-static void try_joining(Plan *plan, Table *uses, Step *last) {
+static void try_joining(Plan *plan, DeviceLimits limits, Table *uses, Step *last) {
     Arena *arena = plan->module->arena;
     Kernel *mix = last->kernel;
     if (!is_product(mix) || !size_is_fixed(dim_of(mix->anchor, -1)) ||
-        dim_of(mix->anchor, -1).constant > GPU_WIDEST_VALUES)
+        dim_of(mix->anchor, -1).constant > GPU_WIDEST_VALUES ||
+        attention_shared_bytes(limits, dim_of(mix->anchor, -1).constant) > limits.shared_bytes)
         return;
     const Access weights = mix->operands.items[0].access;
     Step *middle = sole_source(plan, uses, weights, mix->anchor->inputs[0]->shape);
@@ -115,7 +117,7 @@ static void try_joining(Plan *plan, Table *uses, Step *last) {
         if (!first || !is_product(first->kernel) || scores.access.buffer->type != TYPE_F32 ||
             !can_wait(first, last) || !can_wait(middle, last) ||
             first->kernel->operands.count + softmax->operands.count + mix->operands.count >
-                MOST_OPERANDS)
+                (size_t)limits.argument_bytes / BYTES_FOR_OPERAND)
             continue;
         Kernel *whole = last->kernel = NEW(arena, Kernel);
         whole->shape = mix->shape;
@@ -129,16 +131,19 @@ static void try_joining(Plan *plan, Table *uses, Step *last) {
     }
 }
 
-void join_attention(Plan *plan, const CompileOptions *options) {
-    (void)options;
+void join_for_gpu(Plan *plan, const CompileOptions *options) {
+    const DeviceLimits limits = gpu_limits(options);
+    if (limits.threads < GPU_FEWEST_THREADS) // It will be refused.
+        return;
     Arena *scratch = arena_child(plan->module->arena);
     Table uses = find_usages(scratch, plan);
     for (size_t i = 0; i < plan->steps.count; i++)
-        try_joining(plan, &uses, &plan->steps.items[i]);
+        try_joining(plan, limits, &uses, &plan->steps.items[i]);
     size_t kept = 0;
     for (size_t i = 0; i < plan->steps.count; i++)
         if (plan->steps.items[i].kind != STEP_KERNEL || plan->steps.items[i].kernel)
             plan->steps.items[kept++] = plan->steps.items[i];
     plan->steps.count = kept;
     arena_free(scratch);
+    split_sums(plan, options);
 }

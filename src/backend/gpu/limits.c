@@ -1,8 +1,9 @@
 // What a plan must keep to on a GPU. The host queues all its work without waiting, so it must know
-// every size and every branch.
+// every size and every branch. Only a run with state may wait for a size: its launches change with
+// the state anyway, so no graph could capture it.
 #include "backend/gpu/gpu.h"
 
-#include "backend/gpu/device.h"
+#include "backend/gpu/function.h"
 #include "base/table.h"
 #include "ir/builder.h"
 
@@ -26,13 +27,16 @@ bool host_condition(Value branch, Size *condition) {
     return known;
 }
 
-static void check_step(Arena *arena, const Step *step) {
+static void check_step(const Plan *plan, DeviceLimits limits, const Step *step) {
+    Arena *arena = plan->module->arena;
     const Value node = step->node;
-    if (step->kind == STEP_OPEN_STATE)
-        refuse(arena, NULL, "--state works only on a CPU; pass the tensors from run to run");
+    const Term *hard = step->kernel ? term_without_emulation(step->kernel) : NULL;
+    if (hard && limits.doubles == DOUBLES_ABSENT)
+        refuse(arena, hard->node->origin,
+               "it needs a function of float64, and the device lacks that type (cl_khr_fp64)");
     if (step->kind == STEP_CALL)
         refuse(arena, node->origin, "it calls a function that runs only on a CPU");
-    if (step->kind == STEP_BIND)
+    if (step->kind == STEP_BIND && !plan->states.count)
         refuse(arena, node->origin,
                "a size depends on data on the device; if an input gives it, fix that with --const");
     if (step->kind == STEP_IF ? !host_condition(node, &(Size){0})
@@ -71,17 +75,55 @@ static void limit_kernel(Plan *plan, Table *seen, const Kernel *kernel) {
         limit_count(plan, seen, dim_of(kernel->anchor->inputs[0], -1));
 }
 
-void check_for_gpu(Plan *plan) {
+static void require_buffer(Arena *arena, DeviceLimits limits, const char *what, int64_t bytes) {
+    if (bytes > limits.buffer_bytes)
+        fail(arena_errors(arena), ERROR_UNSUPPORTED,
+             "%s needs %" PRId64 " bytes, but the largest buffer of the device has %" PRId64, what,
+             bytes, limits.buffer_bytes);
+}
+
+static void require_ports(Arena *arena, DeviceLimits limits, const ValueList *ports,
+                          const char *const *names) {
+    for (size_t i = 0; i < ports->count; i++) {
+        const Value port = ports->items[i];
+        require_buffer(
+            arena, limits, arena_printf(arena, "the tensor '%s'", printable(arena, names[i])),
+            size_lowest(size_times(shape_count(port->shape), (int64_t)type_bytes(port->type))));
+    }
+}
+
+// Whatever depends on free dimensions is left for the allocation to report.
+static void check_memory(const Plan *plan, DeviceLimits limits) {
     const Module *module = plan->module;
     Arena *arena = module->arena;
+    require_buffer(arena, limits, "the workspace", plan->fixed_bytes + plan->alignment);
+    require_ports(arena, limits, &module->graph->parameters, module->input_names.items);
+    require_ports(arena, limits, &module->graph->results, module->output_names.items);
+    for (size_t i = 0; i < plan->weights.count; i++)
+        require_buffer(arena, limits, "a tensor of weights",
+                       fixed_room(plan, plan->weights.items[i]));
+}
+
+void check_for_gpu(Plan *plan, const CompileOptions *options) {
+    const Module *module = plan->module;
+    Arena *arena = module->arena;
+    const DeviceLimits limits = gpu_limits(options);
+    if (limits.threads < GPU_FEWEST_THREADS)
+        fail(arena_errors(arena), ERROR_UNSUPPORTED,
+             "the device allows %" PRId64 " threads in a group, and the kernels need at least %d",
+             limits.threads, GPU_FEWEST_THREADS);
     for (size_t i = 0; i < plan->steps.count; i++)
-        check_step(arena, &plan->steps.items[i]);
-    const Origin *loop = NULL;
+        check_step(plan, limits, &plan->steps.items[i]);
+    Value cause = NULL;
     for (size_t i = 0; i < plan->steps.count; i++) {
         const Step *step = &plan->steps.items[i];
-        loop = step->kind == STEP_LOOP || step->kind == STEP_IF ? step->node->origin : loop;
+        if (step->kind == STEP_LOOP || step->kind == STEP_IF || step->kind == STEP_BIND)
+            cause = step->node;
         if (step->kind == STEP_RESERVE)
-            refuse(arena, loop, "a tensor grows during the run");
+            refuse(arena, cause ? cause->origin : NULL,
+                   cause && cause->primitive == PRIM_BIND
+                       ? "a size comes from the data, and the inputs' shapes do not bound it"
+                       : "a tensor grows during the run");
     }
     Table seen = {.arena = arena};
     for (size_t i = 0; i < module->graph->results.count; i++) {
@@ -100,4 +142,5 @@ void check_for_gpu(Plan *plan) {
     for (size_t i = 0; i < plan->steps.count; i++)
         if (plan->steps.items[i].kernel)
             limit_kernel(plan, &seen, plan->steps.items[i].kernel);
+    check_memory(plan, limits);
 }

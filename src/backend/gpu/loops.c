@@ -62,8 +62,8 @@ static Kernel *arranged(Arena *arena, const Kernel *kernel, const int *places) {
 }
 
 static void open_elements(GpuFunction *f, Size count) {
-    f->grid = (Grid){{count}, {GPU_THREADS}};
-    line(&f->code, "const int i = GROUP * %d + THREAD;", GPU_THREADS);
+    f->grid = (Grid){{count}, {f->threads}};
+    line(&f->code, "const int i = GROUP * %d + THREAD;", f->threads);
     line(&f->code, "if (i < %s) {", size_of(f, count));
 }
 
@@ -75,7 +75,7 @@ static void write_turn(GpuFunction *f, const Kernel *kernel) {
     const Size rows = kernel->shape.dims[rank - 2], columns = kernel->shape.dims[rank - 1];
     const Type type = kernel->terms.items[0].type;
     declare_shared(f, c_type(type), type_bytes(type), "tile", TURN * (TURN + 1));
-    open_tiles(f, shape_span(kernel->shape, 0, rank - 2), rows, TURN, columns, TURN);
+    open_tiles(f, "GROUP", shape_span(kernel->shape, 0, rank - 2), rows, TURN, columns, TURN);
     Body body = body_at(
         f, kernel, 0,
         (Span[]){{"batch", 0, rank - 2}, {"row", rank - 2, rank - 1}, {"column", rank - 1, rank}},
@@ -83,7 +83,7 @@ static void write_turn(GpuFunction *f, const Kernel *kernel) {
     const char *slot =
         arena_printf(f->arena, "tile[(row - row0) * %d + column - column0]", TURN + 1);
     for (int stores = 0; stores < 2; stores++) {
-        line(w, "for (int e = THREAD; e < %d; e += %d) {", TURN * TURN, GPU_THREADS);
+        line(w, "for (int e = THREAD; e < %d; e += %d) {", TURN * TURN, f->threads);
         line(w, "const int row = row0 + e %c %d, column = column0 + e %c %d;", "%/"[stores], TURN,
              "/%"[stores], TURN);
         line(w, "if (row < %s && column < %s) {", size_of(f, rows), size_of(f, columns));
@@ -101,19 +101,18 @@ static void write_turn(GpuFunction *f, const Kernel *kernel) {
 
 static const char *combined(GpuFunction *f, const Term *scatter, const char *old,
                             const char *update) {
-    return scatter->op == MAP_SELECT
-               ? update
-               : scalar_operation(f->arena, scatter->op, scatter->type, old, update);
+    return scatter->op == MAP_SELECT ? update
+                                     : gpu_operation(f, scatter->op, scatter->type, old, update);
 }
 
 // Of the updates that a group holds for one place, the first thread applies all.
 static void write_shared_scatter(GpuFunction *f, Body *body, int t, Size length) {
     Writer *w = &f->code;
     const Term *scatter = &body->kernel->terms.items[t];
-    declare_shared(f, "int", sizeof(int32_t), "places", GPU_THREADS);
-    declare_shared(f, c_type(scatter->type), type_bytes(scatter->type), "updates", GPU_THREADS);
+    declare_shared(f, "int", sizeof(int32_t), "places", f->threads);
+    declare_shared(f, c_type(scatter->type), type_bytes(scatter->type), "updates", f->threads);
     line(w, "const int i = GROUP;");
-    line(w, "for (int start = 0; start < %s; start += %d) {", size_of(f, length), GPU_THREADS);
+    line(w, "for (int start = 0; start < %s; start += %d) {", size_of(f, length), f->threads);
     line(w, "const int j = start + THREAD;");
     line(w, "places[THREAD] = -1;");
     line(w, "if (j < %s) {", size_of(f, length));
@@ -131,7 +130,7 @@ static void write_shared_scatter(GpuFunction *f, Body *body, int t, Size length)
     line(w, "if (is_first) {");
     const char *element = indexed_element(f, body, t, "at");
     line(w, "%s total = %s;", c_type(scatter->type), element);
-    line(w, "for (int other = THREAD; other < %d; other++) {", GPU_THREADS);
+    line(w, "for (int other = THREAD; other < %d; other++) {", f->threads);
     line(w, "total = places[other] == at ? %s : total;",
          combined(f, scatter, "total", "updates[other]"));
     line(w, "}");
@@ -155,7 +154,7 @@ static void write_scatter(GpuFunction *f, int t) {
     const Size lines = shape_span(kernel->shape, 0, kept),
                length = shape_span(kernel->shape, kept, rank);
     Body body = body_at(f, kernel, 0, (Span[]){{"i", 0, kept}, {"j", kept, rank}}, 2);
-    if (size_highest(lines) < GPU_THREADS && typical_size(length) >= SHORTEST_SHARED_SCATTER) {
+    if (size_highest(lines) < f->threads && typical_size(length) >= SHORTEST_SHARED_SCATTER) {
         f->grid = (Grid){{lines}, {1}};
         write_shared_scatter(f, &body, t, length);
         return;
@@ -192,6 +191,8 @@ void write_gpu_loops(GpuFunction *f) {
     const bool copies = last == 1 && kernel->terms.items[0].kind == TERM_LOAD;
     const int source = copies ? nearest_axis(kernel->operands.items[0].access, kernel->shape) : -1;
     if (source >= 0 && nearest >= 0 && source != nearest &&
+        (int64_t)type_bytes(kernel->terms.items[0].type) * TURN * (TURN + 1) <
+            f->limits.shared_bytes &&
         typical_size(kernel->shape.dims[source]) >= FEWEST_TURNED &&
         typical_size(kernel->shape.dims[nearest]) >= FEWEST_TURNED) {
         places[source] = 1;

@@ -1,8 +1,9 @@
-// Chooses how a GPU computes each anchor. Its kernels take any strides and sizes, so nothing is
-// packed. Only products too thin for a tile are spelt as sums, which a group of threads shares.
+// Chooses how a GPU computes each anchor. Its kernels take any strides and sizes, so only
+// quantised weights are packed. Only products too thin for a tile are spelt as sums, which a group
+// of threads shares.
 #include "backend/gpu/gpu.h"
 
-#include "backend/gpu/function.h"
+#include "backend/gpu/product.h"
 #include "opt/spellings.h"
 #include "target/hints.h"
 
@@ -49,6 +50,9 @@ Value prepare_for_gpu(Rewriter *rewriter, Value old, const Value *inputs) {
     Builder *b = rewriter->b;
     if (old->folded || old->form || !is_anchor(old))
         return old->primitive == PRIM_MAP && !old->folded ? map_before_views(b, old, inputs) : NULL;
+    const Value quantised = quantised_product(b, old, inputs);
+    if (quantised)
+        return quantised;
     Value w = inputs[old->input_count - 1];
     const GpuForm *form = choose_form(old, inputs);
     if (!form)

@@ -30,15 +30,15 @@ static int power_above(int64_t count, int most) {
     return power;
 }
 
-static int choose_lanes(int64_t rows, int64_t length, bool across) {
-    const int useful = power_above(length / EACH_LANE, GPU_THREADS);
+static int choose_lanes(int threads, int64_t rows, int64_t length, bool across) {
+    const int useful = power_above(length / EACH_LANE, threads);
     if (!across)
         return length <= EACH_LANE ? 1 : (int)max_int(useful, power_above(length, WARP));
-    return rows >= ENOUGH_ROWS ? 1 : (int)min_int(useful, GPU_THREADS / power_above(rows, WARP));
+    return rows >= ENOUGH_ROWS ? 1 : (int)min_int(useful, threads / power_above(rows, WARP));
 }
 
 static const char *operation(const Rows *r, int t, const char *a, const char *b) {
-    return scalar_operation(r->f->arena, r->terms[t].op, r->terms[t].type, a, b);
+    return gpu_operation(r->f, r->terms[t].op, r->terms[t].type, a, b);
 }
 
 static const char *named(const Rows *r, const char *stem, int t) {
@@ -48,7 +48,7 @@ static const char *named(const Rows *r, const char *stem, int t) {
 static void declare_total(const Rows *r, const char *stem, int t) {
     const Term *term = &r->terms[t];
     line(r->w, "%s %s%d = %s;", c_type(term->type), stem, t,
-         c_literal(r->f->arena, term->type, map_identity(term->op, term->type)));
+         gpu_literal(r->f, term->type, map_identity(term->op, term->type)));
 }
 
 static bool reduces_in(const Rows *r, int t, int sweep) {
@@ -81,7 +81,7 @@ static void write_trees(const Rows *r, int sweep) {
         if (!reduces_in(r, t, sweep))
             continue;
         declare_shared(r->f, c_type(r->terms[t].type), type_bytes(r->terms[t].type),
-                       named(r, "totals", t), GPU_THREADS);
+                       named(r, "totals", t), r->f->threads);
         line(r->w, "totals%d[THREAD] = total%d;", t, t);
     }
     line(r->w, "BARRIER();");
@@ -172,7 +172,7 @@ static void write_scan(Rows *r, int scan) {
         }
         line(r->w, "}");
         if (!last) {
-            declare_shared(r->f, type, type_bytes(term->type), "totals", GPU_THREADS);
+            declare_shared(r->f, type, type_bytes(term->type), "totals", r->f->threads);
             line(r->w, "totals[THREAD] = %s;", total);
             line(r->w, "BARRIER();");
         }
@@ -190,17 +190,17 @@ void write_gpu_rows(GpuFunction *f, const Kernel *kernel, int kept, bool across)
               (int)kernel->terms.count,
               body_at(f, kernel, 0, (Span[]){{"row", 0, kept}, {"j", kept, rank}}, 2),
               find_sweeps(f->arena, kernel),
-              .lanes = choose_lanes(typical_size(rows), typical_size(length), across)};
+              .lanes = choose_lanes(f->threads, typical_size(rows), typical_size(length), across)};
     int scan = -1, levels = 0;
     int64_t shared_bytes = 0;
     for (int t = 0; t < r.count; t++) {
         scan = r.terms[t].kind == TERM_SCAN ? t : scan;
         levels = (int)max_int(levels, r.sweeps.level[t]);
         shared_bytes +=
-            is_accumulated(&r.terms[t]) ? GPU_THREADS * (int64_t)type_bytes(r.terms[t].type) : 0;
+            is_accumulated(&r.terms[t]) ? f->threads * (int64_t)type_bytes(r.terms[t].type) : 0;
     }
-    r.lanes = shared_bytes > GPU_SHARED_BYTES ? 1 : r.lanes;
-    const int each = GPU_THREADS / r.lanes;
+    r.lanes = shared_bytes > f->limits.shared_bytes ? 1 : r.lanes;
+    const int each = f->threads / r.lanes;
     r.step = across ? each : 1;
     r.blocked = size_highest(length) > (int64_t)4 * SUM_BLOCK * r.lanes;
     f->grid = (Grid){{rows}, {each}};

@@ -3,6 +3,7 @@
 
 #include "backend/gpu/function.h"
 #include "base/embedded.h"
+#include "emit/tokens.h"
 
 #include <inttypes.h>
 
@@ -44,7 +45,8 @@ static const char *kernel_text(const Program *program, const KernelSet *kernels)
     Text needs = {.arena = arena}, text = needs;
     library_paste(library_open(arena,
                                "kernels/common/scalar.h kernels/common/words.h "
-                               "kernels/common/status.h kernels/common/convert.h",
+                               "kernels/common/status.h kernels/common/convert.h "
+                               "kernels/gpu/floats.h kernels/gpu/doubles.h",
                                NULL),
                   &needs, text_string(&kernels->text));
     const char *rest = text_string(&needs);
@@ -72,13 +74,24 @@ static void put_as_strings(Text *source, const char *text) {
     text_put(source, "\"};\n\n");
 }
 
+// What lets OpenCL C have doubles, if the text has any.
+static const char *doubles_for(const char *text) {
+    for (Token token = next_token(text); token.length; token = token_after(token))
+        if (token_is(token, "double"))
+            return "#ifndef cl_khr_fp64\n"
+                   "#error The model computes in float64, and this device lacks cl_khr_fp64. "
+                   "Compile it with --device-limit fp64=0.\n"
+                   "#endif\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+    return "";
+}
+
 static const char *device_source(const Program *program, const KernelSet *kernels) {
     Arena *arena = program->arena;
     const char *macros = embedded_text(dialect_of(program)->macros),
                *text = kernel_text(program, kernels);
     Writer w = {.text = {.arena = arena}};
     if (is_opencl(program)) {
-        put_as_strings(&w.text, arena_printf(arena, "%s\n%s", macros, text));
+        put_as_strings(&w.text, arena_printf(arena, "%s%s\n%s", macros, doubles_for(text), text));
         return w.text.data;
     }
     text_printf(&w.text, "%s\nnamespace on_device {\n\n%s}\n\n", macros, text);
@@ -104,21 +117,24 @@ static void write_load_function(const Program *program, size_t count, Writer *w)
     if (is_opencl(program))
         line(w,
              "int status = device_load(&device, %zu, kernel_source, sizeof kernel_source / sizeof "
-             "*kernel_source, "
-             "context->loaded.log, sizeof context->loaded.log);",
+             "*kernel_source);",
              count);
     else
         line(w, "int status = device_load(&device);");
-    const int64_t bytes = program->weights_bytes;
-    line(w,
-         "status = status ? status : device_allocate(&device, &context->loaded.weights, %" PRId64
-         ");",
-         max_int(bytes, 1));
-    if (bytes)
+    WeightPiece piece = {0};
+    do {
+        piece = weight_piece(program, piece.end);
+        const int64_t bytes = piece.end - piece.start;
         line(w,
-             "status = status ? status : device_write(&device, context->loaded.weights, weights, "
-             "%" PRId64 ");",
-             bytes);
+             "status = status ? status : device_allocate(&device, &context->loaded.weights[%d], "
+             "%" PRId64 ", \"the weights\");",
+             piece.number, max_int(bytes, 1));
+        if (bytes)
+            line(w,
+                 "status = status ? status : device_write(&device, context->loaded.weights[%d], "
+                 "weights + %" PRId64 ", %" PRId64 ");",
+                 piece.number, piece.start, bytes);
+    } while (piece.end < program->weights_bytes);
     line(w, "if (status) {");
     line(w, "%s_unload(context);", prefix);
     line(w, "}");
@@ -129,7 +145,7 @@ static void write_load_function(const Program *program, size_t count, Writer *w)
 static void write_loading(const Program *program, const KernelSet *kernels, Writer *w) {
     const char *prefix = program->prefix;
     line(w, "static Device device_of(%s_context *context) {", prefix);
-    line(w, "const Device device = {context->%s, %s, &context->driver_error};",
+    line(w, "const Device device = {context->%s, %s, &context->driver_error, context->loaded.log};",
          dialect_of(program)->queue,
          is_opencl(program) ? "context->loaded.kernels" : "kernel_list");
     line(w, "return device;");
@@ -138,14 +154,18 @@ static void write_loading(const Program *program, const KernelSet *kernels, Writ
     line(w, "void %s_unload(%s_context *context) {", prefix, prefix);
     if (is_opencl(program))
         line(w, "device_unload(context->loaded.kernels, %zu);", kernels->by_text.count);
-    line(w, "device_free(&context->loaded.weights);");
+    for (int i = 0; i < weight_piece_count(program); i++)
+        line(w, "device_free(&context->loaded.weights[%d]);", i);
     line(w, "}");
     line(w, "int %s_wait(%s_context *context) {", prefix, prefix);
     line(w, "const Device device = device_of(context);");
-    line(w, "int32_t word = 0;");
-    line(w, "const int status = device_read(&device, &word, context->workspace, sizeof word);");
-    line(w, "return status ? status : word;");
+    line(w, "int32_t *words = context->loaded.failure;");
+    line(w, "const int status = device_read(&device, words, context->workspace, 0, 2 * sizeof "
+            "*words);");
+    line(w, "return status ? status : words[0];");
     line(w, "}");
+    if (program->has_state)
+        write_gpu_reset(program, w);
 }
 
 static void write_kernels(const Program *program, const KernelSet *kernels, const char *runs,
@@ -172,7 +192,9 @@ static void write_kernels(const Program *program, const KernelSet *kernels, cons
     .close_context = close_gpu_context, .write_preamble = write_preamble, .supported = supported, \
     .write_kernels = write_kernels, .write_hosting = write_mirrored_hosting, \
     .start_run = start_gpu_run, .write_work = write_gpu_work, .write_fill = write_gpu_fill, \
-    .write_check = write_gpu_check, .condition = gpu_condition
+    .write_check = write_gpu_check, .condition = gpu_condition, .fetch = fetch_from_gpu, \
+    .declare_state = declare_gpu_state, .write_rewind = write_gpu_rewind, \
+    .most_elements = GPU_MOST_ELEMENTS
 // clang-format on
 
 const Emitter cuda_emitter = {.extension = "cu",

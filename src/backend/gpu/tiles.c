@@ -2,17 +2,11 @@
 #include "backend/gpu/tiles.h"
 
 // A thread's rows and columns come in runs of this many, which it reads with one instruction. The
-// padding keeps those aligned, and spreads the stores of a turned tile over the banks.
-enum { RUN = 4, PADDING = 4 };
+// padding keeps those aligned.
+enum { RUN = 4, PADDING = GPU_TILE_PADDING };
 
 Type sum_type(Type type) {
     return type_is_float(type) ? type : type_bytes(type) == 8 ? TYPE_U64 : TYPE_U32;
-}
-
-const char *multiply_add(Arena *arena, Type sum, const char *a, const char *b, const char *c) {
-    return type_is_float(sum)
-               ? arena_printf(arena, "fma%s(%s, %s, %s)", sum == TYPE_F32 ? "f" : "", a, b, c)
-               : arena_printf(arena, "%s * %s + %s", a, b, c);
 }
 
 const char *widened(Arena *arena, Type sum, Type stored, const char *element) {
@@ -20,10 +14,6 @@ const char *widened(Arena *arena, Type sum, Type stored, const char *element) {
                ? arena_printf(arena, "from_%s(%s)", type_name(stored), element)
            : stored == sum ? element
                            : arena_printf(arena, "(%s)%s", c_type(sum), element);
-}
-
-int stage_length(GpuTile tile) {
-    return GPU_TILE_DEPTH * (tile.rows + tile.columns + 2 * PADDING);
 }
 
 static void open_unrolled(Writer *w, const char *index, int count) {
@@ -67,20 +57,24 @@ typedef struct {
 static void open_share(GpuFunction *f, const Side *side, int threads) {
     const int fast = side->factor.along_depth ? GPU_TILE_DEPTH : side->width;
     open_unrolled(&f->code, "i", side->count);
-    line(&f->code, "const int %s = THREAD %% %d, %s = THREAD / %d + i * %d;",
-         side->factor.along_depth ? "deep" : "along", fast,
-         side->factor.along_depth ? "along" : "deep", fast, threads / fast);
+    if (fast > threads)
+        line(&f->code, "const int along = THREAD + i %% %d * %d, deep = i / %d;", fast / threads,
+             threads, fast / threads);
+    else
+        line(&f->code, "const int %s = THREAD %% %d, %s = THREAD / %d + i * %d;",
+             side->factor.along_depth ? "deep" : "along", fast,
+             side->factor.along_depth ? "along" : "deep", fast, threads / fast);
 }
 
-void write_tile_product(GpuFunction *f, GpuTile tile, Type sum, const char *name, const char *depth,
-                        Factor left, Factor right) {
+void write_tile_product(GpuFunction *f, GpuTile tile, Type sum, const char *name, const char *first,
+                        const char *depth, Factor left, Factor right) {
     Writer *w = &f->code;
     const int threads = tile_threads(tile);
     const Side sides[] = {{left, "left", "row", tile.rows, 0, tile.rows * GPU_TILE_DEPTH / threads},
                           {right, "right", "column", tile.columns,
                            GPU_TILE_DEPTH * (tile.rows + PADDING),
                            tile.columns * GPU_TILE_DEPTH / threads}};
-    line(w, "for (int next = 0; next < %s + %d; next += %d) {", depth, GPU_TILE_DEPTH,
+    line(w, "for (int next = %s; next < %s + %d; next += %d) {", first, depth, GPU_TILE_DEPTH,
          GPU_TILE_DEPTH);
     line(w, "%s left[%d], right[%d];", c_type(sum), sides[0].count, sides[1].count);
     for (const Side *side = sides; side < sides + 2; side++) {
@@ -92,12 +86,11 @@ void write_tile_product(GpuFunction *f, GpuTile tile, Type sum, const char *name
         line(w, "%s[i] = inside ? %s : 0;", side->name, side->factor.value);
         line(w, "}");
     }
-    line(w, "UNROLL_SOME for (int k = 0; k < (next ? %d : 0); k++) {", GPU_TILE_DEPTH);
+    line(w, "UNROLL_SOME for (int k = 0; k < (next > %s ? %d : 0); k++) {", first, GPU_TILE_DEPTH);
     open_sums(f, tile);
     const char *own = arena_printf(f->arena, "%s[i][j]", name);
     line(w, "%s = %s;", own,
-         multiply_add(f->arena, sum,
-                      arena_printf(f->arena, "stage[k * %d + r]", tile.rows + PADDING),
+         multiply_add(f, sum, arena_printf(f->arena, "stage[k * %d + r]", tile.rows + PADDING),
                       arena_printf(f->arena, "stage[%d + k * %d + c]", sides[1].start,
                                    tile.columns + PADDING),
                       own));

@@ -15,16 +15,14 @@ typedef struct {
 
 // What sums of this type are held in. Integers are unsigned, so that they wrap.
 Type sum_type(Type type);
-const char *multiply_add(Arena *arena, Type sum, const char *a, const char *b, const char *c);
 // An element of a kernel's operand, as that type.
 const char *widened(Arena *arena, Type sum, Type stored, const char *element);
 
-// The elements that the shared array `stage` needs for a product.
-int stage_length(GpuTile tile);
 // Declares a thread's sums as zeros.
 void declare_sums(GpuFunction *f, GpuTile tile, Type sum, const char *name);
-void write_tile_product(GpuFunction *f, GpuTile tile, Type sum, const char *name, const char *depth,
-                        Factor left, Factor right);
+// Sums from `first` up to `depth`, through the shared array `stage`.
+void write_tile_product(GpuFunction *f, GpuTile tile, Type sum, const char *name, const char *first,
+                        const char *depth, Factor left, Factor right);
 // Opens loops over the thread's sums [i][j], and defines their place in the tile as `r` and `c`.
 void open_sums(GpuFunction *f, GpuTile tile);
 void close_sums(GpuFunction *f);

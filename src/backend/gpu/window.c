@@ -64,8 +64,8 @@ void write_gpu_window(GpuFunction *f) {
     const int pixels = is_large && typical_size(width) >= PIXELS ? PIXELS : 1;
     const Size pieces = size_ceil_div(width, fixed(pixels)),
                count = size_mul(size_mul(lines, pieces), features);
-    f->grid = (Grid){{count}, {GPU_THREADS}};
-    line(w, "const int i = GROUP * %d + THREAD;", GPU_THREADS);
+    f->grid = (Grid){{count}, {f->threads}};
+    line(w, "const int i = GROUP * %d + THREAD;", f->threads);
     line(w, "if (i < %s) {", size_of(f, count));
     line(w, "const int feature = i %% %s, first = i / %s %% %s * %d, line = i / %s / %s;",
          size_of(f, features), size_of(f, features), size_of(f, pieces), pixels,
@@ -73,7 +73,7 @@ void write_gpu_window(GpuFunction *f) {
     line(w, "%s sums[%d];", c_type(sum), pixels);
     line(w, "UNROLL for (int p = 0; p < %d; p++) {", pixels);
     line(w, "sums[p] = %s;",
-         c_literal(f->arena, sum, map_identity(weighted ? MAP_ADD : anchor->as.op, sum)));
+         gpu_literal(f, sum, map_identity(weighted ? MAP_ADD : anchor->as.op, sum)));
     line(w, "}");
     const int depth = w->depth;
     Text weight = {.arena = f->arena}, offset = weight;
@@ -90,8 +90,8 @@ void write_gpu_window(GpuFunction *f) {
     line(w, "const %s item = %s;", c_type(sum),
          widened(f->arena, sum, x->type, arena_printf(f->arena, "p0[%s]", offset.data)));
     line(w, "sums[p] = %s;",
-         weighted ? multiply_add(f->arena, sum, "item", "weight", "sums[p]")
-                  : scalar_operation(f->arena, anchor->as.op, sum, "sums[p]", "item"));
+         weighted ? multiply_add(f, sum, "item", "weight", "sums[p]")
+                  : gpu_operation(f, anchor->as.op, sum, "sums[p]", "item"));
     while (w->depth > depth)
         line(w, "}");
     line(w, "UNROLL for (int p = 0; p < %d; p++) {", pixels);

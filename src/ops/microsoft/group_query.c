@@ -378,8 +378,9 @@ static const Operator rows[] = {
               "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output "
               "rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type",
               WIDEN, .outputs = 4,
-              .note = "No quantised cache, `q_norm_weight`, `k_norm_weight` or `output_qk`. Not on "
-                      "a GPU, since `seqlens_k` decides sizes. A `seqlens_k` that does not fit "
+              .note = "No quantised cache, `q_norm_weight`, `k_norm_weight` or `output_qk`. On a "
+                      "GPU it needs `--state`, since `seqlens_k` decides sizes. A `seqlens_k` that "
+                      "does not fit "
                       "the cache or `total_sequence_length` is an error."),
 };
 DEFINE_FAMILY(microsoft_group_query, rows);

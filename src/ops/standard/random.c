@@ -101,7 +101,8 @@ static Value random_normal(Op *op) {
     const TensorType y = requested(op);
     const Type type = arithmetic_type(y.type);
     const Value words = random_words(op, y.shape);
-    const Value unit = cast(op, plus(op, fractions(op, words, TYPE_F64), 0x1p-53), type);
+    const Value steps = plus(op, cast(op, shifted(op, words, 11), TYPE_I64), 1);
+    const Value unit = times(op, cast(op, steps, type), 0x1p-53);
     const Value radius = apply(op, MAP_SQRT, times(op, apply(op, MAP_LOG, unit), -2));
     const Value angle = times(op, fractions(op, drawn(op, words, word(op, 0)), type), 2 * M_PI);
     const Value normal = mul(op, radius, apply(op, MAP_COS, angle));

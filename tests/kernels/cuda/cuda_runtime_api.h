@@ -18,6 +18,7 @@
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation };
 enum { cudaStreamNonBlocking, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
 typedef struct Stream *cudaStream_t;
 struct dim3 {
     unsigned x, y, z;
@@ -103,9 +104,30 @@ inline double __dmul_rn(double a, double b) {
     return a * b;
 }
 
+// $MOCK_DEVICES lists compute capabilities, as in "86 90". Returns 0 past the last.
+inline int mock_capability(int device) {
+    const char *given = getenv("MOCK_DEVICES");
+    char *rest = (char *)(given ? given : "80");
+    long capability = 0;
+    for (int i = 0; i <= device; i++)
+        capability = strtol(rest, &rest, 10);
+    return (int)capability;
+}
+
 inline cudaError_t cudaGetDeviceCount(int *count) {
-    *count = 1;
+    for (*count = 0; mock_capability(*count);)
+        ++*count;
     return cudaSuccess;
+}
+
+inline cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
+    const int capability = mock_capability(device);
+    *value = attribute == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10;
+    return cudaSuccess;
+}
+
+inline const char *cudaGetErrorString(cudaError_t code) {
+    return code == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
 }
 
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, int) {

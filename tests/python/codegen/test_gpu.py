@@ -113,10 +113,10 @@ def test_kernels_match_onnxruntime(tmp_path, target, name):
     assert_matches(tmp_path, parse(text, 16), inputs, modes=[target])
 
 
-def test_random_graphs_match_onnxruntime(tmp_path):
-    need_mock()
-    write_cases(tmp_path / "cases", 0, 8)
-    assert "8 passed" in tempra(tmp_path, "test", "cases", "--target", "cuda", "--cc", MOCK).stdout
+def test_random_graphs_match_onnxruntime(tmp_path, target):
+    first, count = (0, 8) if "cuda" in target else (8, 4)
+    write_cases(tmp_path / "cases", first, count)
+    assert f"{count} passed" in tempra(tmp_path, "test", "cases", *target).stdout
 
 
 def test_attention_is_one_kernel_without_a_workspace(tmp_path):
@@ -187,6 +187,7 @@ def test_a_cuda_run_only_queues_work_and_passes_on_failures(tmp_path):
             mock_failing_launch = mock_launches;
             assert(m_run(&c, table, rows, y) == M_ERROR_DRIVER);
             assert(c.driver_error == cudaErrorInvalidValue);
+            assert(strcmp(c.loaded.log, "invalid argument") == 0);
             c.dims.n = 1 << 30;
             assert(m_run(&c, table, rows, y) == M_ERROR_DIMENSION);
             c.dims.n = 2;

@@ -68,7 +68,3 @@ def test_commands_take_a_first_step_or_say_why_not(folder):
     assert "median" in tempra(folder, "bench", "net.onnx", *state, "--seconds", "0.01").stdout
     refusal = tempra(folder, "bench", "net.onnx", *state, "--isolate", status=2).stderr
     assert "runs only in this process" in refusal
-    refusal = tempra(
-        folder, "compile", "net.onnx", *state, "--target=cuda", "-o", ".", status=1
-    ).stderr
-    assert "works only on a CPU" in refusal

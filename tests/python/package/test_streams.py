@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from cli_support import ROOT
+from gpu_support import MOCK, STRICT_OPENCL, need_mock, need_opencl
 from graph_support import noise, parse
 from onnx import numpy_helper
 from package_support import import_package
@@ -25,6 +26,17 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEMPRA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def options_for(target):
+    """For CUDA, the stand-in."""
+    {"opencl": need_opencl, "cuda": need_mock}.get(target, dict)()
+    return {"target": target} | ({"cc": str(MOCK)} if target == "cuda" else {})
+
+
+@pytest.fixture(params=["native", "cuda"])
+def device(request):
+    return options_for(request.param)
 
 
 def model_of(inputs, outputs, body, **weights):
@@ -77,8 +89,9 @@ HISTORIES = model_of(
 )
 
 
-@pytest.mark.parametrize("options", [{}, {"target": "c", "optimise": False}])
-def test_histories_slide_through_blocks_of_any_length(options):
+@pytest.mark.parametrize("target", ["native", "c", "opencl"])
+def test_histories_slide_through_blocks_of_any_length(target):
+    options = options_for(target) | {"optimise": target != "c"}
     state = {"old_a": zeros(2, 3, 4), "old_b": zeros(2, 16, 40), "old_c": zeros(2, 16, 1)}
     feeds = [{"x": noise(2, 3, count, seed=i)} for i, count in enumerate(BLOCKS)]
     assert_streams_alike(HISTORIES, state, feeds, **options)
@@ -88,7 +101,7 @@ def test_a_call_copies_no_history():
     assert not [line for line in copies_of_state(HISTORIES) if "40" in line.split("]")[0]]
 
 
-def test_caches_grow_slide_and_trade_places():
+def test_caches_grow_slide_and_trade_places(device):
     model = model_of(
         "float[n, 3] x, float[p, 3] old_all, float[w, 3] old_window, float[3] old_left,"
         "float[3] old_right, float[4, 3] old_queue, float[q, 3] old_doubled, float[r, 3] old_front",
@@ -109,7 +122,7 @@ def test_caches_grow_slide_and_trade_places():
     state = {f"old_{name}": zeros(0, 3) for name in ("all", "window", "doubled", "front")}
     state |= {"old_left": zeros(3), "old_right": zeros(3), "old_queue": zeros(4, 3)}
     feeds = [{"x": noise(count, 3, seed=i)} for i, count in enumerate(BLOCKS)]
-    assert_streams_alike(model, state, feeds)
+    assert_streams_alike(model, state, feeds, **device)
 
 
 def test_a_window_starts_empty_even_if_one_block_fills_it():
@@ -181,9 +194,10 @@ def token(at):
     return {"x": noise(1, 2, 1, 8, seed=at), "at": np.int64([at])}
 
 
-def test_a_scatter_writes_in_place_and_its_failure_needs_a_reset():
+def test_a_scatter_writes_in_place_and_its_failure_needs_a_reset(device):
     assert not copies_of_state(SCATTERED)
-    stream = assert_streams_alike(SCATTERED, {"old_cache": zeros(1, 2, 300, 8)}, map(token, [4, 9]))
+    first = {"old_cache": zeros(1, 2, 300, 8)}
+    stream = assert_streams_alike(SCATTERED, first, map(token, [4, 9]), **device)
     saved = stream.get_state()
     with pytest.raises(tempra.RunError, match="out of range"):
         stream.run(None, token(300))
@@ -218,6 +232,31 @@ def test_group_query_attention_appends_to_padded_batches(rows):
     np.testing.assert_equal(stream.get_state(), state)
 
 
+def test_group_query_attention_keeps_its_cache_on_a_gpu():
+    cache = "float[b, 1, p, 16]"
+    model = model_of(
+        f"float[b, n, 64] x, int32[b] lengths, float[t] mask, {cache} old_k, {cache} old_v",
+        "float[b, n, 32] y, float[b, 1, ?, 16] new_k, float[b, 1, ?, 16] new_v",
+        """size = Size(mask) total = Cast<to = 6>(size)
+           y, new_k, new_v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+               x, "", "", old_k, old_v, lengths, total)""",
+    )
+    feeds = [
+        {
+            "x": noise(2, 1 if i else 62, 64, seed=i),
+            "lengths": np.int32([61, 61]) + i,
+            "mask": zeros(62 + i),
+        }
+        for i in range(6)
+    ]
+    first = dict.fromkeys(["old_k", "old_v"], zeros(2, 1, 0, 16))
+    stream = assert_streams_alike(model, first, feeds[:-1], **options_for("cuda"))
+    branch = stream.copy()
+    with pytest.raises(tempra.RunError, match="seqlens_k is negative, or not less"):
+        stream.run(None, feeds[-1] | {"lengths": np.int32([500, 3])})
+    np.testing.assert_equal(stream.run(None, feeds[-1]), branch.run(None, feeds[-1]))
+
+
 RECURRENT = model_of(
     "float[b, 3] x, int64 pick, float[other, 3] old_h",
     "float[3] y, float[?, 3] new_h",
@@ -229,8 +268,8 @@ def step(batch, pick=0):
     return {"x": noise(batch, 3), "pick": np.array(pick)}
 
 
-def test_streams_are_apart_and_can_be_copied_saved_and_reset():
-    session = tempra.InferenceSession(RECURRENT, state=STATE)
+def test_streams_are_apart_and_can_be_copied_saved_and_reset(device):
+    session = tempra.InferenceSession(RECURRENT, state=STATE, **device)
     assert [port.name for port in session.get_inputs() + session.get_outputs()] == [
         "x",
         "pick",
@@ -275,6 +314,34 @@ GROWING = model_of(
     "float y, float[?] new_all",
     "new_all = Concat<axis = 0>(old_all, x) y = ReduceSum<keepdims = 0>(new_all)",
 )
+
+
+def test_a_cache_stays_on_the_device_and_outlives_a_bad_index(tmp_path, monkeypatch):
+    need_opencl()
+    model = model_of(
+        "int64[n] ids, float[p, 64] old_all",
+        "float y, float[?, 64] new_all",
+        """rows = Gather(table, ids) new_all = Concat<axis = 0>(old_all, rows)
+           y = ReduceSum<keepdims = 0>(new_all)""",
+        table=np.arange(5, dtype=np.float32).repeat(64).reshape(5, 64),
+    )
+    session = tempra.InferenceSession(model, state=STATE, target="opencl", cc=STRICT_OPENCL[1])
+    stream = session.stream()
+    assert stream.run(None, {"ids": np.ones(100, np.int64)}) == [6400]
+    monkeypatch.setenv("STRICT_LOG", str(tmp_path / "copies"))
+    with pytest.raises(tempra.RunError, match="out of range"):
+        stream.run(None, {"ids": np.int64([5])})
+    assert stream.run(None, {"ids": np.int64([3])}) == [6400 + 192]
+    assert max(map(int, (tmp_path / "copies").read_text().split())) == 8
+    assert stream.get_state()["old_all"][:, 0].tolist() == [1] * 100 + [3]
+
+
+def test_on_a_gpu_a_bad_index_loses_a_state_that_is_written_over():
+    stream = tempra.InferenceSession(RECURRENT, state=STATE, **options_for("cuda")).stream()
+    stream.run(None, step(2))
+    for pick, words in (2, "out of range"), (0, "state is lost"):
+        with pytest.raises(tempra.RunError, match=words):
+            stream.run(None, step(2, pick))
 
 
 def test_a_bound_makes_a_cache_full_in_a_saved_library_too(tmp_path):

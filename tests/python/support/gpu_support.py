@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 
@@ -11,11 +12,26 @@ import pytest
 from cli_support import ROOT, runs, tempra
 
 MOCK = ROOT / "tests/kernels/cuda/mock_nvcc"
+STRICT_OPENCL = "--cc", f"cc -include '{ROOT}/tests/kernels/opencl_strict.h'"
 
 
 def need_opencl():
     if not runs("opencl"):
         pytest.skip("needs OpenCL: tools/packages.sh targets")
+
+
+def need_oclgrind():
+    need_opencl()
+    if not shutil.which("oclgrind"):
+        pytest.skip("needs Oclgrind: tools/packages.sh targets")
+
+
+def kernels_of(folder, model, *flags):
+    """The OpenCL C that a model's source holds."""
+    tempra(folder, "compile", model, "--target", "opencl", "--name", "cl", "-o", "cl", *flags)
+    text = (folder / "cl/cl.c").read_text().split("kernel_source[] = {")[1].split("\n\n")[0]
+    strings = re.findall(r'^    "(.*)"(?:,|};)$', text, re.MULTILINE)
+    return "".join(strings).encode().decode("unicode_escape")
 
 
 def need_nvcc():
