@@ -23,13 +23,44 @@ INLINE void tree_vote_at(void *const *tensors, const int64_t *parameters, int64_
               tree_middle(tree_node(tensors[TREE_NODES], at, bits), bits));
 }
 
+/* Adds the rows of weights at those leaves to at most four scores, which stay in registers. */
+INLINE void tree_add_rows(void *const *tensors, const int64_t *parameters, int64_t row,
+                          const size_t at[TREE_LANES]) {
+    const int bits = (int)parameters[TREE_COLUMN_BITS];
+    const int64_t targets = parameters[TREE_TARGET_COUNT];
+    float *scores = (float *)tensors[TREE_SCORES] + row * targets, sums[4];
+    EACH(k, 4)
+        sums[k] = k < targets ? scores[k] : 0;
+    EACH(lane, TREE_LANES) {
+        const float *weights = (const float *)tensors[TREE_WEIGHTS] +
+                               tree_middle(tree_node(tensors[TREE_NODES], at[lane], bits), bits);
+        EACH(k, 4)
+            sums[k] += k < targets ? weights[k] : 0;
+    }
+    EACH(k, 4) {
+        if (k < targets)
+            scores[k] = sums[k];
+    }
+}
+
 /* A group whose steps take every tree to a leaf. */
 INLINE void tree_one_group(void *const *tensors, const int64_t *parameters, int64_t row,
                            const uint64_t *keys, size_t first) {
     size_t at[TREE_LANES];
     tree_walk_group(tensors, parameters, keys, first, at);
-    EACH(lane, TREE_LANES)
+    if (parameters[TREE_AGGREGATE] == TREE_SUM_OF_ALL && parameters[TREE_TARGET_COUNT] <= 4) {
+        tree_add_rows(tensors, parameters, row, at);
+        return;
+    }
+    /* What fills up the last group has no votes. A lone score adds its zeros faster than it tests.
+     */
+    const int64_t trees = parameters[TREE_COUNT], last = trees % TREE_LANES;
+    const int skips = last && parameters[TREE_TARGET_COUNT] > 1 && (int64_t)first == trees - last;
+    EACH(lane, TREE_LANES) {
+        if (lane == last && skips)
+            return;
         tree_vote_at(tensors, parameters, row, first + (size_t)lane, at[lane]);
+    }
 }
 
 /* A processor that runs ahead overlaps the lanes of several groups, if it passes over them all, a
@@ -116,10 +147,14 @@ INLINE void tree_row_keys(void *const *tensors, const int64_t *parameters, int64
 
 /* Counts the votes of the rows from `first` on. Several go through each group of trees while that
  * is in cache. */
-INLINE void tree_rows_from(void *const *tensors, const int64_t *parameters, int64_t first) {
+INLINE void tree_rows_from(void *const *given, const int64_t *parameters, int64_t first) {
     const int64_t rows = parameters[TREE_ROW_COUNT], width = 1 + parameters[TREE_COLUMN_COUNT];
     const int several = parameters[TREE_IS_UNEVEN] || tree_passes_pay(parameters);
     const size_t together = several ? TREE_TILE : TREE_LANES;
+    void *tensors[TREE_TENSOR_COUNT];
+    tree_divide_scratch(given,
+                        tree_walks_of_row(parameters[TREE_COUNT], parameters[TREE_IS_UNEVEN]), 0, 0,
+                        tensors);
     uint64_t *keys = tensors[TREE_KEYS];
     for (; first < rows; first += TREE_LEAST_BLOCK) {
         const int64_t count = rows - first < TREE_LEAST_BLOCK ? rows - first : TREE_LEAST_BLOCK;

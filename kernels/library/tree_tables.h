@@ -48,10 +48,11 @@ enum {
     TREE_TARGETS,     /* For each vote. The last of a leaf's is complemented. */
     TREE_WEIGHTS,     /* For each vote. */
     TREE_SCORES,      /* Output: [rows, targets]. A minimum or maximum of nothing is NaN. */
-    TREE_KEYS,        /* Scratch, like the rest: [rows of a block, 1 + columns] */
+    TREE_SCRATCH,     /* The last that is given. The rest lie in it, in this order. */
     TREE_WALKS,       /* [2, up to TREE_TILE]: where each is, and which are unfinished. */
     TREE_TOPS,        /* A TreeTop for each tree of a band. */
     TREE_COLUMN_KEYS, /* [strips of a block, 1 + columns, TREE_STRIP] */
+    TREE_KEYS,        /* [rows of a block, 1 + columns] */
     TREE_TENSOR_COUNT
 };
 
@@ -199,6 +200,23 @@ INLINE void tree_walk(const uint64_t *nodes, const uint64_t *keys, size_t stride
 INLINE void tree_keep(const size_t at[TREE_LANES], volatile uint32_t *walks) {
     EACH(lane, TREE_LANES)
         walks[lane] = (uint32_t)at[lane];
+}
+
+/* The walks that one row keeps in scratch memory. */
+INLINE int64_t tree_walks_of_row(int64_t trees, int64_t is_uneven) {
+    const int64_t padded = (trees + TREE_LANES - 1) / TREE_LANES * TREE_LANES;
+    return !is_uneven ? 0 : padded < TREE_TILE ? padded : TREE_TILE;
+}
+
+/* Sets all the tensors, with room for that many walks, tops and keys by column. */
+INLINE void tree_divide_scratch(void *const *given, int64_t walks, int64_t tops,
+                                int64_t column_keys, void **tensors) {
+    EACH(i, TREE_SCRATCH + 1)
+        tensors[i] = given[i];
+    tensors[TREE_WALKS] = given[TREE_SCRATCH];
+    tensors[TREE_TOPS] = (uint32_t *)tensors[TREE_WALKS] + 2 * walks;
+    tensors[TREE_COLUMN_KEYS] = (TreeTop *)tensors[TREE_TOPS] + tops;
+    tensors[TREE_KEYS] = (int32_t *)tensors[TREE_COLUMN_KEYS] + column_keys;
 }
 
 INLINE void tree_clear_scores(void *const *tensors, const int64_t *parameters) {

@@ -151,9 +151,21 @@ INLINE void tree_band(void *const *tensors, const int64_t *parameters, int64_t t
                       rows - first < TREE_TILE ? rows - first : TREE_TILE);
 }
 
+INLINE void tree_block(void *const *given, const int64_t *parameters, int64_t block, int64_t rows) {
+    const int64_t trees = parameters[TREE_COUNT], band = parameters[TREE_BAND];
+    const int64_t by_column =
+        tree_uses_tops(parameters) ? rows * (1 + parameters[TREE_COLUMN_COUNT]) : 0;
+    void *tensors[TREE_TENSOR_COUNT];
+    tree_divide_scratch(given, TREE_TILE, band, by_column, tensors);
+    tree_block_keys(tensors, parameters, block, rows);
+    for (int64_t tree = 0; tree < trees; tree += band)
+        tree_band(tensors, parameters, tree, trees - tree < band ? trees - tree : band, block,
+                  rows);
+}
+
 INLINE int tree_ensemble(void *const *tensors, const int64_t *parameters) {
     const int64_t rows = parameters[TREE_ROW_COUNT], trees = parameters[TREE_COUNT];
-    const int64_t block_rows = parameters[TREE_BLOCK_ROWS], band = parameters[TREE_BAND];
+    const int64_t block_rows = parameters[TREE_BLOCK_ROWS];
     /* Without tops, even trees gain nothing here if they fill the lanes of a row. */
     const int gains =
         tree_uses_tops(parameters) || parameters[TREE_IS_UNEVEN] || trees < TREE_LANES;
@@ -164,10 +176,7 @@ INLINE int tree_ensemble(void *const *tensors, const int64_t *parameters) {
     while (gains && rows - block >= TREE_STRIP && rows - block >= ends) {
         const int64_t strips = (rows - block) / TREE_STRIP * TREE_STRIP;
         const int64_t count = strips < block_rows ? strips : block_rows;
-        tree_block_keys(tensors, parameters, block, count);
-        for (int64_t tree = 0; tree < trees; tree += band)
-            tree_band(tensors, parameters, tree, trees - tree < band ? trees - tree : band, block,
-                      count);
+        tree_block(tensors, parameters, block, count);
         block += count;
     }
     tree_rows_from(tensors, parameters, block);

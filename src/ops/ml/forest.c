@@ -278,28 +278,30 @@ static int64_t band_for(const Planting *planting) {
     return min_int(max_int(fitting, 1), TREE_MOST_IN_BAND);
 }
 
-// The scratch that only strips of rows need is empty for fewer rows.
+// In words of 8 bytes. It is one buffer, since a run with a free batch must place each.
+static Size scratch_words(const Size *parameters) {
+    const int64_t width = 1 + parameters[TREE_COLUMN_COUNT].constant;
+    const int64_t walks =
+        tree_walks_of_row(parameters[TREE_COUNT].constant, parameters[TREE_IS_UNEVEN].constant);
+    const int64_t tops =
+        parameters[TREE_BAND].constant * (int64_t)(sizeof(TreeTop) / sizeof(uint64_t));
+    const int64_t by_column = parameters[TREE_TOPS_PAY].constant * width * (TREE_STRIP / 2);
+    const Size rows = size_min(parameters[TREE_ROW_COUNT], parameters[TREE_BLOCK_ROWS]);
+    const Size strips = size_div(rows, fixed(TREE_STRIP));
+    const Size for_any_strip = size_times(size_min(strips, fixed(1)), TREE_TILE - walks + tops);
+    return size_add(size_plus(size_times(rows, width), walks),
+                    size_add(for_any_strip, size_times(strips, by_column)));
+}
+
 static Value call_kernel(Op *op, const Value *tables, const Size *parameters) {
     static const Callee walk = {.name = "tree_ensemble",
                                 .function = tree_ensemble_by_rows,
                                 .row_operands = 1U << TREE_FEATURES,
                                 .row_rank = 1};
-    const Size rows = parameters[TREE_ROW_COUNT], block = parameters[TREE_BLOCK_ROWS];
-    const Size width = size_plus(parameters[TREE_COLUMN_COUNT], 1);
-    const Size strips = size_div(rows, fixed(TREE_STRIP)), many = size_min(strips, fixed(1));
-    const Size of_block = size_min(size_times(strips, TREE_STRIP), block);
-    const Size by_row = size_min(rows, block);
-    const Size by_column = size_times(of_block, parameters[TREE_TOPS_PAY].constant);
-    const int64_t trees = ceil_div(parameters[TREE_COUNT].constant, TREE_LANES) * TREE_LANES;
-    const int64_t of_a_row = parameters[TREE_IS_UNEVEN].constant ? min_int(trees, TREE_TILE) : 0;
-    const Size walks = size_max(size_times(many, TREE_TILE), fixed(of_a_row));
-    const Size tops = size_mul(many, parameters[TREE_BAND]);
-    const TensorType outputs[TREE_TENSOR_COUNT - TREE_SCORES] = {
-        {tables[TREE_FEATURES]->type, SHAPE(rows, parameters[TREE_TARGET_COUNT])},
-        {TYPE_U64, SHAPE(by_row, width)},
-        {TYPE_U32, SHAPE(fixed(2), walks)},
-        {TYPE_U32, SHAPE(tops, fixed(sizeof(TreeTop) / sizeof(uint32_t)))},
-        {TYPE_I32, SHAPE(by_column, width)}};
+    const TensorType outputs[] = {
+        {tables[TREE_FEATURES]->type,
+         SHAPE(parameters[TREE_ROW_COUNT], parameters[TREE_TARGET_COUNT])},
+        {TYPE_U64, SHAPE(scratch_words(parameters))}};
     const Value call = build_call(op->b, &walk, tables, TREE_SCORES, outputs, COUNT_OF(outputs),
                                   parameters, TREE_PARAMETER_COUNT);
     return build_result(op->b, call, 0);

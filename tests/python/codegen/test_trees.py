@@ -16,6 +16,7 @@ ENSEMBLES = [
     regressor(1, 0, {"depth": 0, "trees": 3}),
     regressor(1, 1, {"depth": 3, "modes": ["BRANCH_LT"]}),
     regressor(3, 2, {"depth": 6, "modes": ["BRANCH_LEQ"], "by_tree": True}),
+    regressor(3, 7, {"depth": 5, "modes": ["BRANCH_GTE"], "votes": 2}),
     regressor(5, 3, {"depth": 8, "modes": ["BRANCH_GT"], "trees": 29, "votes": 3}),
     regressor(20, 4, {"depth": 7, "trees": 90, "features": WIDE}),
     regressor(1, 5, {"depth": 15, "trees": 140}),
