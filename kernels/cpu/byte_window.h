@@ -1,6 +1,9 @@
 /* Pooling and depthwise convolutions of small integers. Vectors run along the channels, and a tile
    is several pixels of one line, which load each input once. Sums include the zero point, and a tap
-   outside the input reads that. */
+   outside the input reads that.
+
+   With x86's dot products, each lane gathers its channel from four lines of taps, and one
+   instruction multiplies all four. */
 #ifndef TEMPRA_KERNELS_CPU_BYTE_WINDOW_H
 #define TEMPRA_KERNELS_CPU_BYTE_WINDOW_H
 
@@ -13,6 +16,9 @@ typedef struct {
     int mode;
     int bytes, is_signed, zero; /* Of the input. The `zero` of a maximum is the lowest value. */
     int weight_bytes;
+#if USES_QUADS_OF_LINES
+    int quads; /* Each weight is four int8, for as many lines; with zeros after the last. */
+#endif
     ptrdiff_t images, channels;
     Geometry geometry;
     int tile_pixels;
@@ -22,6 +28,39 @@ typedef struct {
     int part, parts;
 } ByteWindows;
 
+/* The lines of input that are taken at once: one, or up to four as quads. */
+typedef struct {
+    const char *starts[4];
+    int count, inside[4];
+} InputLines;
+
+INLINE int lines_at_once(const ByteWindows *p) {
+#if USES_QUADS_OF_LINES
+    if (p->quads)
+        return 4;
+#endif
+    return (void)p, 1;
+}
+
+INLINE vint outside_input(const ByteWindows *p) {
+    return vsplat_integer(lines_at_once(p) > 1 ? (int32_t)((uint32_t)p->zero * 0x01010101U)
+                                               : p->zero);
+}
+
+INLINE vint window_input(const ByteWindows *p, const InputLines *lines, ptrdiff_t x, int lanes) {
+    const ptrdiff_t offset = x * p->geometry.x.step * p->bytes;
+#if USES_QUADS_OF_LINES
+    if (p->quads) {
+        vint quads = outside_input(p);
+        EACH(i, lines->count)
+            quads =
+                vinsert_bytes(quads, lines->starts[i] + offset, (int)i, lines->inside[i], lanes);
+        return quads;
+    }
+#endif
+    return vload_integers(lines->starts[0] + offset, p->bytes, p->is_signed, lanes);
+}
+
 INLINE vint window_weight(const ByteWindows *p, const char *w, ptrdiff_t tap, int lanes) {
     return p->mode == WINDOW_WEIGHTED
                ? vload_integers(w + tap * p->channels * p->weight_bytes, p->weight_bytes, 1, lanes)
@@ -29,13 +68,17 @@ INLINE vint window_weight(const ByteWindows *p, const char *w, ptrdiff_t tap, in
 }
 
 INLINE vint window_combine(const ByteWindows *p, vint sum, vint input, vint weight) {
+#if USES_QUADS_OF_LINES
+    if (p->quads)
+        return vdot_quads(sum, input, weight);
+#endif
     return p->mode == WINDOW_WEIGHTED ? vmultiply_shorts(sum, input, weight)
            : p->mode == WINDOW_SUM    ? vadd_integer(sum, input)
                                       : vmax_integer(sum, input);
 }
 
 /* `taps` neighbouring taps of a line, the first of which reads pixel x. */
-INLINE void byte_taps(const ByteWindows *p, vint *sums, const char *line, const char *w,
+INLINE void byte_taps(const ByteWindows *p, vint *sums, const InputLines *lines, const char *w,
                       ptrdiff_t x, ptrdiff_t taps, int pixels, int lanes, int checked) {
     const Axis *axis = &p->geometry.x;
     vint weights[7];
@@ -45,9 +88,8 @@ INLINE void byte_taps(const ByteWindows *p, vint *sums, const char *line, const 
     EACH(n, inputs) {
         const ptrdiff_t at = taps > 1 ? n : n * axis->stride;
         const vint input = checked && !is_inside(axis, x + at)
-                               ? vsplat_integer(p->zero)
-                               : vload_integers(line + (x + at) * axis->step * p->bytes, p->bytes,
-                                                p->is_signed, lanes);
+                               ? outside_input(p)
+                               : window_input(p, lines, x + at, lanes);
         EACH(tap, taps) {
             const ptrdiff_t pixel = taps > 1 ? (n - tap) / axis->stride : n;
             if (taps == 1 || (n >= tap && (n - tap) % axis->stride == 0 && pixel < pixels)) {
@@ -57,16 +99,16 @@ INLINE void byte_taps(const ByteWindows *p, vint *sums, const char *line, const 
     }
 }
 
-INLINE void byte_line(const ByteWindows *p, vint *sums, const char *line, const char *w,
+INLINE void byte_line(const ByteWindows *p, vint *sums, const InputLines *lines, const char *w,
                       ptrdiff_t x, int pixels, int lanes, int checked) {
     const Axis *axis = &p->geometry.x;
     if (shares_inputs(axis->taps, axis->stride, axis->dilation)) {
-        byte_taps(p, sums, line, w, x, axis->taps, pixels, lanes, checked);
+        byte_taps(p, sums, lines, w, x, axis->taps, pixels, lanes, checked);
         return;
     }
     ROLLED
     for (ptrdiff_t tap = 0; tap < axis->taps; tap++)
-        byte_taps(p, sums, line, w + (p->w ? tap * p->channels * p->weight_bytes : 0),
+        byte_taps(p, sums, lines, w + (p->w ? tap * p->channels * p->weight_bytes : 0),
                   x + tap * axis->dilation, 1, pixels, lanes, checked);
 }
 
@@ -82,6 +124,23 @@ INLINE void line_outside(const ByteWindows *p, vint *sums, const char *w, int pi
         sums[i] = vadd_integer(sums[i], total);
 }
 
+/* All the lines of a plane, whose first is y. A line outside points at one inside, and is not used.
+ */
+INLINE void quads_of_lines(const ByteWindows *p, vint *sums, const char *plane, const char *w,
+                           ptrdiff_t y, ptrdiff_t x, int pixels, int lanes, int checked) {
+    const Geometry *g = &p->geometry;
+    EACH(quad, (g->y.taps + 3) / 4) {
+        InputLines lines = {{0}, (int)smaller(g->y.taps - 4 * quad, 4), {0}};
+        EACH(i, lines.count) {
+            const ptrdiff_t at = y + (4 * quad + i) * g->y.dilation;
+            lines.inside[i] = is_inside(&g->y, at);
+            lines.starts[i] = plane + (lines.inside[i] ? at * g->y.step : 0);
+        }
+        byte_line(p, sums, &lines, w + quad * g->x.taps * p->channels * 4, x, pixels, lanes,
+                  checked);
+    }
+}
+
 INLINE void window_of_bytes(const ByteWindows *p, Finish *finish, const void *context,
                             const Line *line, ptrdiff_t pixel, int pixels, ptrdiff_t channel,
                             int lanes, int checked) {
@@ -91,16 +150,21 @@ INLINE void window_of_bytes(const ByteWindows *p, Finish *finish, const void *co
     vint sums[8];
     EACH(i, pixels)
         sums[i] = vsplat_integer(p->mode == WINDOW_MAX ? p->zero : 0);
-    for (ptrdiff_t kz = 0; kz < g->z.taps; kz++) {
+#if USES_QUADS_OF_LINES
+    if (p->quads)
+        quads_of_lines(p, sums, x, w, line->y, first_tap(&g->x, pixel), pixels, lanes, checked);
+#endif
+    for (ptrdiff_t kz = 0; kz < g->z.taps && lines_at_once(p) == 1; kz++) {
         const ptrdiff_t z = line->z + kz * g->z.dilation, end = line->y + g->y.taps * g->y.dilation;
         ptrdiff_t y = line->y;
         ROLLED
         do {
-            if (RARELY(!is_inside(&g->z, z) || !is_inside(&g->y, y)))
+            if (RARELY(!is_inside(&g->z, z) || !is_inside(&g->y, y))) {
                 line_outside(p, sums, w, pixels, lanes);
-            else
-                byte_line(p, sums, x + (z * g->z.step + y * g->y.step) * p->bytes, w,
-                          first_tap(&g->x, pixel), pixels, lanes, checked);
+            } else {
+                const InputLines one = {{x + (z * g->z.step + y * g->y.step) * p->bytes}, 1, {1}};
+                byte_line(p, sums, &one, w, first_tap(&g->x, pixel), pixels, lanes, checked);
+            }
             if (p->w)
                 w += g->x.taps * p->channels * p->weight_bytes;
             y += g->y.dilation;

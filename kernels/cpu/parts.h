@@ -27,6 +27,7 @@
 #define USES_SPLIT_QUADS 1
 #define USES_QUADS 0
 #define USES_QUADS_OF_CODES 0
+#define USES_QUADS_OF_LINES 0
 #define USES_OCTETS 0
 #define USES_LANES 0 /* product_lanes.h */
 #define USES_BFLOAT16_PAIRS 0

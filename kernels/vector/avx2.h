@@ -83,12 +83,38 @@ INLINE vbyte vnarrow_to_bytes(vint x) {
     return y;
 }
 
+INLINE vbyte vsaturate_to_bytes(vint x, int is_signed) {
+    vshort packed;
+    vbyte y;
+    __asm__("vextracti128 $1, %1, %0\n\tvpackssdw %0, %x1, %0" : "=&x"(packed) : "x"(x));
+    if (is_signed)
+        __asm__("vpacksswb %0, %0, %0" : "+x"(packed));
+    else
+        __asm__("vpackuswb %0, %0, %0" : "+x"(packed));
+    memcpy(&y, &packed, sizeof y);
+    return y;
+}
+
+/* As in avx512.h. The shuffle gives zero for an index with its top bit set. */
+INLINE vint vinsert_bytes(vint quads, const void *p, int position, int is_wanted, int lanes) {
+    typedef int64_t Longs __attribute__((vector_size(32)));
+    const vint place = (vint){0} + (int32_t)(is_wanted ? 0xffU << 8 * position : 0);
+    int64_t bytes = 0;
+    vint moved;
+    memcpy(&bytes, p, (size_t)lanes);
+    __asm__("vpshufb %2, %1, %0"
+            : "=x"(moved)
+            : "x"((Longs){0} + bytes), "x"(vlanes() * 0x01010101 | ~place));
+    return (quads & ~place) | moved;
+}
+
 /* Without the prefix it would be AVX-512's instruction. */
 INLINE vint vdot_quads(vint sum, vint a, vint b) {
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
 }
 
+#include "kernels/vector/powers.h"
 #include "kernels/vector/scale.h"
 
 #include "kernels/vector/x86.h"

@@ -37,6 +37,9 @@ INLINE vint vload_integers(const void *p, int bytes, int is_signed, int lanes) {
     vint words = {0};
     vshort shorts = {0};
     vbyte narrow = {0};
+    /* A copy through the stack would wait for its own store. Sixteen lanes have masked loads. */
+    if (LANES == 16 && bytes == 4 && lanes < LANES)
+        return (vint)vload_some((const float *)p, lanes);
     memcpy(bytes == 4   ? (void *)&words
            : bytes == 2 ? (void *)&shorts
                         : (void *)&narrow,

@@ -285,6 +285,7 @@ INLINE void vstore_float16(uint16_t *p, vfloat x) {
     vstore_integers(p, (vint)halves, 2, LANES);
 }
 
+#include "kernels/vector/powers.h"
 #include "kernels/vector/scale.h"
 
 #include "kernels/vector/gnu.h"

@@ -193,6 +193,7 @@ INLINE void vstore_float16(uint16_t *p, vfloat x) {
     memcpy(p, &halves, sizeof halves);
 }
 
+#include "kernels/vector/powers.h"
 #include "kernels/vector/scale.h"
 
 #include "kernels/vector/gnu.h"

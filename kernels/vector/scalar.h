@@ -193,6 +193,14 @@ INLINE vfloat vpower_of_two(vint n) {
     return float_of_bits((uint32_t)(n + 127) << 23);
 }
 
+enum { POWER_STEPS = 1 };
+
+INLINE vfloat vsplit_power(vfloat x, float factor, vfloat *power) {
+    const vfloat n = vnearest(x * factor);
+    *power = vpower_of_two(vtruncate(n));
+    return n;
+}
+
 INLINE vfloat vscale(vfloat x, vfloat n) {
     return x * vpower_of_two((vint)n / 2) * vpower_of_two((vint)n - (vint)n / 2);
 }

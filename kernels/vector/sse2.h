@@ -91,6 +91,7 @@ INLINE vbyte vnarrow_to_bytes(vint x) {
 
 #include "kernels/vector/derived.h"
 
+#include "kernels/vector/powers.h"
 #include "kernels/vector/scale.h"
 
 #include "kernels/vector/gnu.h"

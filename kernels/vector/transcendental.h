@@ -49,11 +49,24 @@ INLINE vfloat vexpm1(vfloat x) {
     return vadd(half, half);
 }
 
-/* Within 3 ULP. A result that would be subnormal may be zero. */
+/* Within 3 ULP. A result that would be subnormal may be zero. It is 1 / (1 + 2^n exp(-r)), and
+   with small steps of n three terms of the series are enough. Each step waits for the one before,
+   so their number counts even where the processor could do more at once. */
 INLINE vfloat vsigmoid(vfloat x) {
-    vfloat n;
-    const vfloat near = vexp_near_zero(vexp_remainder(vclamp(vneg(x), -20, 89), &n));
-    return vdiv(vsplat(1), vfma(near, vpower_of_two(vtruncate(n)), vsplat(1)));
+    vfloat power, near;
+    x = vclamp(x, -89, 20);
+    const vfloat n = vsplit_power(x, -1.442695041F, &power);
+    const vfloat r = vfma(n, vsplat(-2.121944401e-4F), vfma(n, vsplat(0.693359375F), x));
+    if (POWER_STEPS > 1) {
+        near = vfma(r, vsplat(-1.666672150e-1F), vsplat(5.000162164e-1F));
+    } else {
+        near = vfma(r, vsplat(1.388252161e-3F), vsplat(-8.366519009e-3F));
+        near = vfma(near, r, vsplat(4.166719981e-2F));
+        near = vfma(near, r, vsplat(-1.666654363e-1F));
+        near = vfma(near, r, vsplat(4.999999815e-1F));
+    }
+    near = vfma(vfma(near, r, vsplat(-1)), r, vsplat(1));
+    return vdiv(vsplat(1), vfma(near, power, vsplat(1)));
 }
 
 /* Within 7 ULP. The fit holds up to 9, and beyond it the quotient rises past 1 and is clamped. */

@@ -56,8 +56,14 @@ INLINE vint vmultiply_high(vint a, vint b) {
     Longs even, odd;
     __asm__("vpmuldq %2, %1, %0" : "=v"(even) : "v"(a), "v"(b));
     __asm__("vpmuldq %2, %1, %0" : "=v"(odd) : "v"((Longs)a >> 32), "v"((Longs)b >> 32));
-    return (vint)vpick_from_two((vfloat)((even + 0x80000000U) >> 32), (vfloat)(odd + 0x80000000U),
-                                vlanes() + (vlanes() & 1) * (int32_t)LANES);
+    return (vint)vpick_from_two((vfloat)(even + 0x80000000U), (vfloat)(odd + 0x80000000U),
+                                (vlanes() | 1) + (vlanes() & 1) * (int32_t)LANES);
+}
+
+/* Clamps to the range of a byte, and stores. */
+INLINE void vstore_saturated(void *p, vint x, int is_signed, int lanes) {
+    const vbyte narrow = vsaturate_to_bytes(x, is_signed);
+    memcpy(p, &narrow, (size_t)lanes);
 }
 
 INLINE vint varrange_pairs(vint x) {

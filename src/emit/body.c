@@ -56,6 +56,11 @@ bool is_small_step(const Target *target, Size step) {
            step.constant <= min_int(4, target->lanes / 2);
 }
 
+bool stores_fourth_bytes(const Target *target, Type type, Size step) {
+    return target->instructions->evex && fits_a_lane(type) && type_bytes(type) == 1 &&
+           size_is(step, 4);
+}
+
 bool is_half(Type type) {
     return type == TYPE_F16 || type == TYPE_BF16;
 }
@@ -396,9 +401,18 @@ void write_store(Body *body, int term, int operand) {
     const bool whole = moves_whole_vectors(body, term_at(body, term)->type, operand) &&
                        (!half || body->varies[term]);
     const int step = small_step(body, term_at(body, term)->type, operand);
-    const char *place =
-        element(body, operand, element_offset(body, operand, !whole && !step, NULL, fixed(0)));
-    if (step) {
+    const Type type = term_at(body, term)->type;
+    const bool fourths = stores_fourth_bytes(body->target, type, body->lane_strides[operand]);
+    const char *place = element(
+        body, operand, element_offset(body, operand, !whole && !step && !fourths, NULL, fixed(0)));
+    const char *wide = whole ? before_saturation(body, term) : NULL;
+    if (wide) {
+        line(body->w, "vstore_saturated(&%s, %s, %d, %s);", place, wide, type_is_signed(type),
+             lane_count(body));
+    } else if (fourths) {
+        line(body->w, "vstore_fourth_bytes(&%s, %s, %s);", place, term_vector(body, term),
+             lane_count(body));
+    } else if (step) {
         line(body->w, "vstore_every(&%s, %s, %d);", place, term_vector(body, term), step);
     } else if (whole && half) {
         line(body->w, "memcpy(&%s, %s, 2 * (size_t)%s);", place, term_name(body, term),

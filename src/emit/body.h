@@ -33,6 +33,9 @@ bool fits_a_lane(Type type);
 bool is_small_step(const Target *target, Size step);
 // True for the floats of 16 bits, which lie in arrays and convert as whole vectors.
 bool is_half(Type type);
+// True if one instruction stores a vector of this type at that step, as into the channels of
+// pixels.
+bool stores_fourth_bytes(const Target *target, Type type, Size step);
 // The term as a vfloat, or as a vint if it is a boolean or fits a lane.
 const char *term_vector(const Body *body, int term);
 // `op` on scalars of `type`, as a value of that type.

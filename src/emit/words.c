@@ -104,9 +104,49 @@ static const char *merged_map(const Body *body, int t) {
     return arena_printf(arena, "SHIFTED_BYTE(%s, %d, %d)", term_name(body, x), count, lowest);
 }
 
+static bool is_map_term(const Body *body, int t, MapOp op) {
+    return term_at(body, t)->kind == TERM_MAP && term_at(body, t)->op == op;
+}
+
+static const char *floor_line(const Body *body, int t) {
+    Arena *arena = body->w->text.arena;
+    const int *args = term_at(body, t)->args;
+    // A double holds the product of two floats exactly.
+    if (!body->varies[t])
+        return arena_printf(arena, "(int32_t)floor((double)%s * %s + %s)", term_name(body, args[0]),
+                            term_name(body, args[1]), term_name(body, args[2]));
+    const char *offset = term_vector(body, args[2]);
+    if (is_map_term(body, args[2], MAP_ADD) &&
+        is_map_term(body, term_at(body, args[2])->args[0], MAP_MUL)) {
+        const Term *sum = looked_into(body, args[2]), *product = term_at(body, sum->args[0]);
+        offset = arena_printf(arena, "vfma(%s, %s, %s)", term_vector(body, product->args[0]),
+                              term_vector(body, product->args[1]), term_vector(body, sum->args[1]));
+    }
+    return arena_printf(arena, "vfloor_line(%s, %s, %s)", term_vector(body, args[0]),
+                        term_vector(body, args[1]), offset);
+}
+
+const char *before_saturation(const Body *body, int t) {
+    const Term *cast = term_at(body, t);
+    if (!body->target->instructions->saturates || !body->varies[t] || body->kernel->reduced ||
+        !is_word_map(body, t, MAP_CAST) || type_bytes(cast->type) != 1 ||
+        term_at(body, cast->args[0])->type != TYPE_I32 ||
+        !is_clamped_to(body, cast->args[0], cast->type))
+        return NULL;
+    const int64_t lowest = map_identity(MAP_MAX, cast->type).i;
+    const Term *least = term_at(body, cast->args[0]), *most = term_at(body, least->args[0]);
+    if (!is_literal(body, least->args[1], lowest + 255, lowest + 255))
+        return NULL;
+    line(body->w, "(void)%s;", term_name(body, t));
+    return term_name(body, is_literal(body, most->args[1], lowest, lowest) ? most->args[0]
+                                                                           : least->args[0]);
+}
+
 const char *word_map(const Body *body, int t) {
     Arena *arena = body->w->text.arena;
     const Term *term = term_at(body, t);
+    if (term->op == MAP_FLOOR_LINE)
+        return floor_line(body, t);
     const char *merged = merged_map(body, t);
     if (merged)
         return merged;

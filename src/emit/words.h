@@ -9,5 +9,8 @@
 const char *word_map(const Body *body, int term);
 // True if the term is clamped by literals to the range of this type.
 bool is_clamped_to(const Body *body, int term, Type type);
+// For a vector of bytes that were clamped to their range, the vint before that, which
+// vstore_saturated() can take; or NULL.
+const char *before_saturation(const Body *body, int term);
 
 #endif

@@ -15,6 +15,7 @@ static const MapInfo infos[MAP_COUNT] = {
         [MAP_CAST] = {.name = "CAST", .operands = 1},
     [MAP_BITCAST] = {.name = "BITCAST", .operands = 1},
     [MAP_SELECT] = {.name = "SELECT", .operands = 3},
+    [MAP_FLOOR_LINE] = {.name = "FLOOR_LINE", .operands = 3},
 };
 
 const MapInfo *map_info(MapOp op) {

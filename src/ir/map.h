@@ -78,6 +78,10 @@ typedef enum {
     MAP_CAST,    // By value. Floats truncate to integers, integers wrap, and non-zero is true.
     MAP_BITCAST, // Between types of the same width.
     MAP_SELECT,  // a ? b : c
+    // floor(a * b + c) of floats, in exact arithmetic, as an int32 that must hold it. Only a back
+    // end builds it, for values that are not known. If c is a product plus a constant, it may be
+    // fused.
+    MAP_FLOOR_LINE,
     MAP_COUNT,
 } MapOp;
 

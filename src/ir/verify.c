@@ -49,7 +49,9 @@ static void verify_map(const Verifier *verifier, Value node) {
         EXPECT(shape_equal(node->inputs[k]->shape, node->shape));
         EXPECT(node->inputs[k]->type == (op == MAP_SELECT && !k ? TYPE_BOOL : operand));
     }
-    if (op != MAP_CAST && op != MAP_BITCAST)
+    if (op == MAP_FLOOR_LINE)
+        EXPECT(node->type == TYPE_I32 && operand == TYPE_F32 && !node->known);
+    else if (op != MAP_CAST && op != MAP_BITCAST)
         EXPECT(node->type == (map_has(op, MAP_IS_TEST) ? TYPE_BOOL : operand));
     EXPECT(!map_info(op)->float_form || op == MAP_VARIABLE || map_expression(op, operand));
 }

@@ -25,7 +25,7 @@ const InstructionSet sse2 = {
     .lanes = 4,
     .registers = 15,
     .general_registers = 15,
-    .layer = "sse2.h derived.h four.h scale.h rounding.h halves.h" OPERATORS,
+    .layer = "sse2.h derived.h four.h powers.h scale.h rounding.h halves.h" OPERATORS,
     .macro = "__x86_64__",
 };
 
@@ -36,7 +36,8 @@ const InstructionSet avx2 = {
     .registers = 16,
     .general_registers = 15,
     .byte_pairs = true,
-    .layer = "avx2.h x86.h choose.h derived.h scale.h" OPERATORS,
+    .saturates = true,
+    .layer = "avx2.h x86.h choose.h derived.h powers.h scale.h" OPERATORS,
     .macro = "__x86_64__",
     .attribute = "avx2,fma,f16c",
     .detection = DETECTED_BY(cpu_has_avx2),
@@ -50,6 +51,8 @@ const InstructionSet avx512 = {
     .registers = 32,
     .general_registers = 15,
     .byte_pairs = true,
+    .saturates = true,
+    .evex = true,
     .layer = "avx512.h x86.h choose.h derived.h" OPERATORS,
     .macro = "__x86_64__",
     .attribute = "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl",
@@ -66,7 +69,7 @@ const InstructionSet neon = {
     .registers = 32,
     .general_registers = 30,
     .by_lanes = true,
-    .layer = "neon.h four.h scale.h" OPERATORS,
+    .layer = "neon.h four.h powers.h scale.h" OPERATORS,
     .macro = "__aarch64__",
     .extensions = {{FEATURE_DOTPROD, DETECTED_BY(cpu_has_neon_dotprod), "dotprod",
                     "__ARM_FEATURE_DOTPROD"},
@@ -81,7 +84,7 @@ const InstructionSet armv7 = {
     .lanes = 4,
     .registers = 16,
     .general_registers = 14,
-    .layer = "armv7.h arm32.h four.h scale.h rounding.h halves.h generic.h" GNU_VECTORS,
+    .layer = "armv7.h arm32.h four.h powers.h scale.h rounding.h halves.h generic.h" GNU_VECTORS,
     .macro = "__arm__",
     .attribute = "neon",
     .gcc_attribute = "fpu=neon",
@@ -94,7 +97,7 @@ const InstructionSet wasm_simd = {
     .lanes = 4,
     .registers = 14,
     .general_registers = 10,
-    .layer = "wasm.h derived.h four.h scale.h halves.h" OPERATORS,
+    .layer = "wasm.h derived.h four.h powers.h scale.h halves.h" OPERATORS,
     .macro = "__wasm__",
     .attribute = "simd128",
 };
@@ -138,7 +141,7 @@ const InstructionSet helium = {
     .general_registers = 14,
     .dsp = true,
     .helium = true,
-    .layer = "helium.h arm32.h arithmetic.h scale.h" GNU_VECTORS,
+    .layer = "helium.h arm32.h arithmetic.h powers.h scale.h" GNU_VECTORS,
     .macro = "__ARM_FEATURE_MVE",
 };
 

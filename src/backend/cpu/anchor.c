@@ -3,6 +3,7 @@
 
 #include "backend/cpu/forms/form.h"
 #include "backend/cpu/weight_formats.h"
+#include "emit/body.h"
 
 enum { LONGEST_UNROLLED_EPILOGUE = 8 };
 
@@ -96,6 +97,18 @@ void write_epilogue(const Anchored *a) {
     line(a->code, "const @_context context = {%s};", values.data);
 }
 
+// Requantisation is short too, on a processor that has an instruction for each of its terms.
+static bool is_single_step(const Anchored *a, const Term *term) {
+    const Target *target = a->function->target;
+    const Type from = term->arg_count ? a->kernel->terms.items[term->args[0]].type : term->type;
+    if (term->kind == TERM_GATHER || (term->kind == TERM_MAP && map_has(term->op, MAP_IS_LONG)))
+        return false;
+    if (fits_a_lane(term->type) || fits_a_lane(from))
+        return target->instructions->evex && term->op != MAP_MULTIPLY_HIGH && term->op != MAP_DIV &&
+               (term->kind != TERM_MAP || term->op != MAP_CAST || fits_a_lane(from));
+    return term->kind == TERM_MAP ? term->op != MAP_CAST : term->type == TYPE_F32;
+}
+
 static bool has_short_epilogue(const Anchored *a) {
     const Kernel *kernel = a->kernel;
     int length = 0;
@@ -104,14 +117,11 @@ static bool has_short_epilogue(const Anchored *a) {
         const bool moves = term->kind == TERM_LOAD || term->kind == TERM_STORE;
         const Size stride =
             moves ? operand_access(a, term->operand).strides[kernel->shape.rank - 1] : fixed(1);
-        const bool plain = term->kind != TERM_MAP || !map_has(term->op, MAP_IS_LONG);
-        if (!plain || (term->type != TYPE_F32 && term->kind != TERM_MAP) ||
-            (term->kind == TERM_MAP && term->op == MAP_CAST) ||
-            !(size_is(stride, 0) || size_is(stride, 1)))
+        if (!is_single_step(a, term) || !(size_is(stride, 0) || size_is(stride, 1)))
             return false;
         length += term->kind != TERM_LITERAL && term->kind != TERM_ANCHOR;
     }
-    return length <= LONGEST_UNROLLED_EPILOGUE;
+    return length <= (a->anchor->type == TYPE_F32 ? 1 : 2) * LONGEST_UNROLLED_EPILOGUE;
 }
 
 void open_batch_loops(const Anchored *a, bool kernel_splits) {

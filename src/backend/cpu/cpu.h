@@ -5,6 +5,9 @@
 #include "emit/emitter.h"
 #include "ir/rewrite.h"
 
+// Requantises in floats, where the target can do so sooner and with the same result.
+Module *use_float_lines(Module *module, const Target *target);
+
 Module *simplify_for_cpu(const Module *module, const CompileOptions *options);
 Module *fuse_attention(const Module *module, const CompileOptions *options);
 Rule prepare_for_cpu;

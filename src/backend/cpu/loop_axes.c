@@ -59,9 +59,11 @@ static bool vectors_pay(const LoopAxes *loops, const Target *target, int axis) {
                     (term->type == TYPE_F32 || fits_a_lane(term->type));
         if (term->kind == TERM_LOAD || term->kind >= TERM_GATHER) {
             const Size stride = loop_stride(loops, term->operand, axis);
-            moves &= (size_is(stride, 0) && term->kind == TERM_LOAD) ||
-                     (term->type == TYPE_F32 && is_small_step(target, stride)) ||
-                     (size_is(stride, 1) && (term->type == TYPE_F32 || fits_a_lane(term->type)));
+            moves &=
+                (size_is(stride, 0) && term->kind == TERM_LOAD) ||
+                (term->type == TYPE_F32 && is_small_step(target, stride)) ||
+                (term->kind == TERM_STORE && stores_fourth_bytes(target, term->type, stride)) ||
+                (size_is(stride, 1) && (term->type == TYPE_F32 || fits_a_lane(term->type)));
         }
     }
     return computes || moves;

@@ -144,8 +144,7 @@ Value less_zero_share(Builder *b, Value sums, int64_t zero, Value totals) {
                         build_binary(b, MAP_MUL, totals, build_integer(b, TYPE_I32, -zero)));
 }
 
-// The bytes that the target's instruction takes: 128 more or less than stored, if need be.
-static Value as_bytes(Builder *b, Value stored, Type type) {
+Value as_bytes(Builder *b, Value stored, Type type) {
     if (stored->type == type)
         return stored;
     return build_binary(b, MAP_ADD, build_cast(b, stored, type), build_integer(b, type, 128));

@@ -20,6 +20,8 @@ const Narrow *narrow_like(const Site *site, const Narrow *other);
 
 // True for a product of bytes with one constant zero point by constant weights.
 bool byte_operands(const Site *site, NarrowProduct *operands, int64_t *zero);
+// The bytes that an instruction takes: 128 more or less than stored, if need be.
+Value as_bytes(Builder *b, Value stored, Type type);
 // (x - zero) * w = x * w - zero * (the total of w), where `sums` is the second product.
 Value less_zero_share(Builder *b, Value sums, int64_t zero, Value totals);
 // What the offsets taken out of the weights contribute: each times the sum of a row's inputs.

@@ -95,6 +95,10 @@ double tiled_cycles(const Site *site) {
                        4 * groups * (double)work.depth * (double)work.columns);
 }
 
+bool affords_copy(const Builder *b, const Target *target, int64_t bytes) {
+    return !target->shared_panel || bytes <= b->module->constant_bytes / FEW_WEIGHTS;
+}
+
 enum { FORM_COUNT = COUNT_OF(forms) };
 
 // The cycles and the tiling of each form.
@@ -161,9 +165,8 @@ static Offers agreed_offers(const Site *site) {
         is_common &= theirs[a].cycles[cheapest(&own)] < INFINITY;
     }
     // A form for one width of vector is worth a second copy of a few weights.
-    const double bytes = (double)shape_count(without_broadcast(site->w)->shape).constant * 4;
-    if (!is_common && site->target->lanes > 1 &&
-        bytes * FEW_WEIGHTS <= (double)site->b->module->constant_bytes)
+    const int64_t bytes = shape_count(without_broadcast(site->w)->shape).constant * 4;
+    if (!is_common && site->target->lanes > 1 && affords_copy(site->b, site->target, bytes))
         return own;
     for (size_t i = 0; i < FORM_COUNT; i++) {
         agreed.cycles[i] = INFINITY;
@@ -207,7 +210,7 @@ Value choose_form(Builder *b, const CompileOptions *options, Value old, const Va
 }
 
 Module *simplify_for_cpu(const Module *module, const CompileOptions *options) {
-    return cheapen_activations(fuse_attention(module, options));
+    return use_float_lines(cheapen_activations(fuse_attention(module, options)), &options->target);
 }
 
 void join_for_cpu(Plan *plan, const CompileOptions *options) {

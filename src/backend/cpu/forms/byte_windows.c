@@ -5,11 +5,12 @@
 #include "ir/evaluate.h"
 #include "kernels/cpu/byte_sizes.h"
 
-enum { MOST_PIXELS = 8 };
+enum { MOST_PIXELS = 8, MOST_LINES_AS_QUADS = 12 };
 
 typedef struct {
     Value stored, w, totals;
     int64_t zero;
+    bool quads;
 } Details;
 
 static bool find_pooled(const Site *site, Details *d) {
@@ -48,11 +49,31 @@ static bool find_depthwise(const Site *site, Details *d) {
     return true;
 }
 
+// It takes a vector's bytes of each line apart and into place, which only x86 does in one step.
+static bool suits_quads(const Site *site, const Details *d) {
+    if (!d->w || d->w->type != TYPE_I8 || type_bytes(d->stored->type) != 1 ||
+        !(site->target->features & FEATURE_VNNI) || rank_of(site->old) != 4)
+        return false;
+    const int64_t lines = site->old->windows[0].taps.constant;
+    return lines > 1 && lines <= MOST_LINES_AS_QUADS && size_lowest(dim_of(site->x, 1)) > 0 &&
+           affords_copy(site->b, site->target, shape_count(d->w->shape).constant);
+}
+
+// [lines, taps, 1, channels] as [quads, taps, channels, 4].
+static Value as_quads(Builder *b, Value w) {
+    const Size quads = size_ceil_div(dim_of(w, 0), fixed(4));
+    w = build_pad_axis(b, w, build_integer(b, TYPE_I8, 0), 0, fixed(0),
+                       size_sub(size_times(quads, 4), dim_of(w, 0)));
+    return build_move_axis(
+        b, view_reshaped(b, w, SHAPE(quads, fixed(4), dim_of(w, 1), dim_of(w, 3))), 1, 3);
+}
+
 static double cost(const Site *site, Tiling *tiling) {
     Details d = {0};
     if (!site->tuned || !site->work.depth || !type_is_integer(site->old->type) ||
         !(site->old->primitive == PRIM_WINDOW ? find_pooled : find_depthwise)(site, &d))
         return INFINITY;
+    d.quads = suits_quads(site, &d);
     tiling->details = arena_copy(site->b->arena, &d, sizeof d);
     Site joined = *site;
     joined.work =
@@ -71,8 +92,15 @@ static void verify(const Verifier *verifier, Value node) {
     const Value x = node->inputs[0];
     EXPECT(fits_a_lane(x->type) && fits_a_lane(node->type) && rank_of(x) == rank_of(node));
     EXPECT(size_equal(dim_of(x, -1), dim_of(node, -1)));
-    if (node->primitive == PRIM_CONV)
-        verify_with_weights(verifier, node, (TensorType){node->type, node->inputs[1]->shape});
+    if (node->primitive != PRIM_CONV)
+        return;
+    const Details *d = node->tiling.details;
+    const Value w = node->inputs[1];
+    const Size lines = node->windows[0].taps;
+    EXPECT(!d->quads ||
+           (x->type == TYPE_U8 && size_equal(dim_of(w, 0), size_ceil_div(lines, fixed(4)))));
+    const Shape shape = d->quads ? SHAPE(lines, dim_of(w, 1), fixed(1), dim_of(w, 2)) : w->shape;
+    verify_with_weights(verifier, node, (TensorType){node->type, shape});
 }
 
 // Beside the sums, registers hold a line's weights and one input, and on a scalar core the pointers
@@ -133,17 +161,20 @@ static void write(Anchored *a) {
     const Value anchor = a->anchor, x = anchor->inputs[0];
     const bool weighted = anchor->primitive == PRIM_CONV;
     const Tiles tiles = choose_tiles(a);
+    const Details *d = anchor->tiling.details;
+    use_part(a, "USES_QUADS_OF_LINES", d->quads);
     write_epilogue(a);
     line(a->code, "const ByteWindows p = {");
-    if (weighted)
+    if (d->quads)
+        line(a->code, ".w = p1, .weight_bytes = 4, .quads = 1,");
+    else if (weighted)
         line(a->code, ".w = p1, .weight_bytes = %zu,", type_bytes(anchor->inputs[1]->type));
     line(a->code, ".x = p0, .mode = WINDOW_%s, .bytes = %zu, .is_signed = %d, .zero = %s,",
          weighted                   ? "WEIGHTED"
          : anchor->as.op == MAP_MAX ? "MAX"
                                     : "SUM",
          type_bytes(x->type), type_is_signed(x->type),
-         c_literal(a->arena, TYPE_I32,
-                   (Scalar){.i = ((const Details *)anchor->tiling.details)->zero}));
+         c_literal(a->arena, TYPE_I32, (Scalar){.i = d->zero}));
     line(a->code, ".images = %s, .channels = %s,", c_size(a->sizes, dim_of(anchor, 0)),
          c_size(a->sizes, dim_of(anchor, -1)));
     write_geometry(a, false);
@@ -154,12 +185,19 @@ static void write(Anchored *a) {
 }
 
 static Value build(const Site *site, Node node) {
-    const Details *d = node.tiling.details;
+    Builder *b = site->b;
+    Details *d = arena_copy(b->arena, node.tiling.details, sizeof *d);
     static const CpuForm pooling = {{"byte_pooling", "pool", {1, 0}, verify}, .write = write};
+    node.tiling.details = d;
     if (!d->w)
         node.form = &pooling.form;
-    const Value result = build_like(site->b, &node, (Value[]){d->stored, d->w});
-    return d->totals ? less_zero_share(site->b, result, d->zero, d->totals) : result;
+    if (d->quads) {
+        d->zero += d->stored->type == TYPE_I8 ? 128 : 0;
+        d->stored = as_bytes(b, d->stored, TYPE_U8);
+        d->w = as_quads(b, d->w);
+    }
+    const Value result = build_like(b, &node, (Value[]){d->stored, d->w});
+    return d->totals ? less_zero_share(b, result, d->zero, d->totals) : result;
 }
 
 const CpuForm byte_windows_form = {{"byte_depthwise", "depthwise", {1, MAX_RANK}, verify},

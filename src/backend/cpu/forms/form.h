@@ -64,6 +64,9 @@ double site_cycles(const Site *site, double arithmetic, double weight_bytes);
 // The same for plain register tiles in float32.
 double tiled_cycles(const Site *site);
 
+// False if the target shares its weights with other paths, and this many of its own are not few.
+bool affords_copy(const Builder *b, const Target *target, int64_t bytes);
+
 // With fewer channels than this, testing each tap for the border costs more than padding.
 enum { FEW_CHANNELS = 16 };
 
