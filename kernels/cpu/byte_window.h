@@ -134,7 +134,9 @@ INLINE void quads_of_lines(const ByteWindows *p, vint *sums, const char *plane, 
         EACH(i, lines.count) {
             const ptrdiff_t at = y + (4 * quad + i) * g->y.dilation;
             lines.inside[i] = is_inside(&g->y, at);
-            lines.starts[i] = plane + (lines.inside[i] ? at * g->y.step : 0);
+            lines.starts[i] = plane + (lines.inside[i] ? at * g->y.step : 0) + x * g->x.step;
+            OPAQUE(lines.starts[i]);
+            lines.starts[i] -= x * g->x.step;
         }
         byte_line(p, sums, &lines, w + quad * g->x.taps * p->channels * 4, x, pixels, lanes,
                   checked);
@@ -172,6 +174,8 @@ INLINE void window_of_bytes(const ByteWindows *p, Finish *finish, const void *co
     }
     ptrdiff_t row = line->row + pixel;
     OPAQUE(channel);
+    if (LANES > 1)
+        OPAQUE(row);
     EACH(i, pixels)
         finish(context, row + i, channel, vsplat(0), sums[i], lanes);
 }

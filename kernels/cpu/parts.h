@@ -17,6 +17,9 @@
 #define USES_LONG_EPILOGUES 1
 #define USES_PREFETCHING 1
 #define USES_THREADS 1
+#define USES_TURNING 1           /* Panels that are taken backward in every other run. */
+#define USES_STORED_TRANSFORMS 1 /* The two ways in which winograd.h finds its weights. */
+#define USES_INLINE_TRANSFORMS 1
 #define USES_QUANTISED 1
 #define USES_SHARED_PANELS 1 /* Panels that are not as wide as a tile. */
 #define USES_NARROW 1        /* Any format that has several elements in a lane. */
@@ -25,6 +28,7 @@
 #define USES_HALVES 1
 #define USES_PAIRS 1
 #define USES_SPLIT_QUADS 1
+#define USES_FLOAT_PAIRS 0
 #define USES_QUADS 0
 #define USES_QUADS_OF_CODES 0
 #define USES_QUADS_OF_LINES 0

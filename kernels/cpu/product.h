@@ -17,6 +17,14 @@ INLINE void multiply_rows(const Product *p, Sums sums, const float *const *input
     OPAQUE(cursor->weights);
     OPAQUE(cursor->ahead);
     ptrdiff_t first = 0;
+    /* A loop of a few steps would spend more on itself than on its sums. */
+    if (LANES > 1 && p->short_depth) {
+        EACH(k, depth / step_floats(p))
+            multiply_once(p, sums, k % sets, inputs, k * step_floats(p), cursor, rows, vectors,
+                          width);
+        multiply_odd_float(p, sums, inputs, cursor, rows, width);
+        return;
+    }
 #if USES_LANES
     if (takes_lanes(p) && sets == 1) {
         ROLLED
@@ -37,8 +45,9 @@ INLINE void multiply_rows(const Product *p, Sums sums, const float *const *input
         }
     }
     ROLLED
-    for (ptrdiff_t rest = depth - depth % stride; rest < depth; rest++)
+    for (ptrdiff_t rest = depth - depth % stride; rest < depth && sets > 1; rest++)
         multiply_once(p, sums, 0, inputs, rest, cursor, rows, vectors, width);
+    multiply_odd_float(p, sums, inputs, cursor, rows, width);
 }
 
 /* Where the taps of an output pixel start, as positions and as an offset into x. */
@@ -106,7 +115,7 @@ INLINE void multiply_matrix(const Product *p, Sums sums, ptrdiff_t row, Cursor *
 INLINE void product_tile(const Product *p, Finish *finish, const void *context, ptrdiff_t row,
                          int rows, ptrdiff_t column, int vectors, ptrdiff_t width,
                          uintptr_t *ahead) {
-    const int count = count_sums(p, rows, vectors);
+    const int count = count_sums(p, rows, vectors, width);
     Cursor cursor = {(const char *)p->w + panel_offset(p, column), *ahead};
     vfloat real[MOST_SUMS];
 #if USES_INTEGER_SUMS
@@ -130,7 +139,7 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
 #if USES_MATRICES
     multiply_matrix(p, sums, row, &cursor, rows, vectors, width);
 #endif
-    gather_sums(p, sums, rows, vectors);
+    gather_sums(p, sums, rows, vectors, width);
     *ahead = cursor.ahead;
 #if USES_INTEGER_SUMS
     const vint *integers =
@@ -162,17 +171,22 @@ INLINE ptrdiff_t run_of_tile(const Product *p, ptrdiff_t tile) {
     return (void)p, (void)tile, 0;
 }
 
-/* The tiles numbered from `tile` up to `end`, in one panel. */
-INLINE void product_panel(const Product *p, Finish *finish, const void *context, ptrdiff_t tile,
-                          ptrdiff_t end, ptrdiff_t column, int vectors, ptrdiff_t width) {
-    uintptr_t ahead =
-        (uintptr_t)p->w + (uintptr_t)panel_offset(p, column + (ptrdiff_t)p->tile_vectors * LANES);
+/* What the tiles of the panel at `column` fetch ahead. */
+INLINE uintptr_t next_panel(const Product *p, ptrdiff_t column) {
 #if USES_SHARED_PANELS
     /* The tiles within a panel each fetch their share of the next. */
     if (p->panel > p->tile_vectors * LANES)
-        ahead = (uintptr_t)p->w +
-                (uintptr_t)((column + p->panel) * tap_count(p) * p->depth * weight_size(p));
+        return (uintptr_t)p->w +
+               (uintptr_t)((column + p->panel) * tap_count(p) * p->depth * weight_size(p));
 #endif
+    return (uintptr_t)p->w +
+           (uintptr_t)panel_offset(p, column + (ptrdiff_t)p->tile_vectors * LANES);
+}
+
+/* The tiles numbered from `tile` up to `end`, in one panel. Returns how far they have fetched. */
+INLINE uintptr_t product_panel(const Product *p, Finish *finish, const void *context,
+                               ptrdiff_t tile, ptrdiff_t end, ptrdiff_t column, int vectors,
+                               ptrdiff_t width, uintptr_t ahead) {
     ROLLED
     for (; tile < end; tile++) {
         const ptrdiff_t run = run_of_tile(p, tile), run_end = (run + 1) * rows_in_run(p);
@@ -192,6 +206,7 @@ INLINE void product_panel(const Product *p, Finish *finish, const void *context,
 #endif
         }
     }
+    return ahead;
 }
 
 /* Each thread should read as little as it can of the larger operand. With up to `few` rows, that is
@@ -222,6 +237,16 @@ INLINE Portion portion_of(const Product *p) {
     return portion;
 }
 
+/* Which whole panel to take in place of the one at `column`. */
+INLINE ptrdiff_t turned_column(const Product *p, Portion own, ptrdiff_t column) {
+#if USES_TURNING
+    const ptrdiff_t panel = (ptrdiff_t)p->tile_vectors * LANES;
+    if (p->backward)
+        return own.column + (own.last_column / panel - 1) * panel - column;
+#endif
+    return (void)p, (void)own, column;
+}
+
 /* Computes one part of the result. */
 INLINE void tiled_product(const Product *p, Finish *finish, const void *context) {
     const ptrdiff_t panel = (ptrdiff_t)p->tile_vectors * LANES;
@@ -231,13 +256,16 @@ INLINE void tiled_product(const Product *p, Finish *finish, const void *context)
         ptrdiff_t column = own.column;
 #if USES_WHOLE_PANELS
         ROLLED
-        for (; column + panel <= own.last_column; column += panel)
-            product_panel(p, finish, context, tile, end, column, p->tile_vectors, panel);
+        for (; column + panel <= own.last_column; column += panel) {
+            const ptrdiff_t at = turned_column(p, own, column);
+            product_panel(p, finish, context, tile, end, at, p->tile_vectors, panel,
+                          next_panel(p, at));
+        }
 #endif
 #if USES_LAST_PANEL
         if (p->last_vectors && column < own.last_column)
             product_panel(p, finish, context, tile, end, column, p->last_vectors,
-                          p->columns % panel);
+                          p->columns % panel, next_panel(p, column));
 #endif
     }
 }

@@ -14,6 +14,9 @@ enum {
     WEIGHTS_FLOAT16,
     WEIGHTS_BFLOAT16,
 #endif
+#if USES_FLOAT_PAIRS
+    WEIGHTS_FLOAT_PAIRS, /* Two rows interleaved, so that half a vector of columns fills one. */
+#endif
 #if USES_NARROW
     /* From here on, each float of x is really several narrow elements, and each weight is as many.
        Sums of integers are exact int32. */
@@ -55,6 +58,12 @@ typedef struct {
     ptrdiff_t block_tiles; /* Tiles whose inputs stay in cache while the panels go by. */
     int prefetch_bytes;    /* How much of the next panel to fetch for each row of this one. */
     int unrolled;          /* As for finish_tile(). */
+    int short_depth;       /* Its steps are unrolled. */
+#if USES_TURNING
+    /* A loop's iterations take the panels in both directions by turns, so that each starts with
+       those that are still in the cache. */
+    int backward;
+#endif
 #if USES_NARROW
     int step_depth; /* For amx.h: at most AMX_SIDE, and a divisor of the depth. */
 #endif
@@ -85,6 +94,10 @@ INLINE ptrdiff_t weight_size(const Product *p) {
 
 /* The floats of each row of x that one step takes. */
 INLINE ptrdiff_t step_floats(const Product *p) {
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS)
+        return 2;
+#endif
 #if USES_SPLIT_QUADS || USES_OCTETS
     if (p->format >= WEIGHTS_SPLIT_QUADS)
         return 2;
@@ -236,18 +249,67 @@ INLINE void multiply_octets(const Product *p, vint *sums, const float *const *in
 #endif
 }
 
+INLINE ptrdiff_t half_vectors(ptrdiff_t width) {
+    return (2 * width + LANES - 1) / LANES;
+}
+
+/* Each column has a lane for each of the two floats. With `count` 1, the second is zero. */
+INLINE void multiply_float_pairs(vfloat *sums, const float *const *inputs, ptrdiff_t k, int count,
+                                 const char *from, int rows, ptrdiff_t width) {
+#if USES_FLOAT_PAIRS
+    vfloat weights[8];
+    EACH(i, half_vectors(width))
+        weights[i] = vload((const float *)from + i * LANES);
+    EACH(r, rows) {
+        const vfloat pair = vsplat_pair(inputs[r] + k, count);
+        EACH(i, half_vectors(width))
+            sums[r * half_vectors(width) + i] =
+                vfma(pair, weights[i], sums[r * half_vectors(width) + i]);
+    }
+#else
+    (void)sums, (void)inputs, (void)k, (void)count, (void)from, (void)rows, (void)width;
+#endif
+}
+
+/* What pairs leave of an odd depth. */
+INLINE void multiply_odd_float(const Product *p, Sums sums, const float *const *inputs,
+                               Cursor *cursor, int rows, ptrdiff_t width) {
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS && p->depth % 2) {
+        multiply_float_pairs(sums.real, inputs, p->depth - 1, 1, cursor->weights, rows, width);
+        cursor->weights += step_bytes(p);
+    }
+#endif
+    (void)p, (void)sums, (void)inputs, (void)cursor, (void)rows, (void)width;
+}
+
 /* The vectors that a tile sums in. */
-INLINE int count_sums(const Product *p, int rows, int vectors) {
+INLINE int count_sums(const Product *p, int rows, int vectors, ptrdiff_t width) {
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS)
+        return rows * (int)half_vectors(width);
+#endif
 #if USES_SPLIT_QUADS || USES_OCTETS
     if (step_floats(p) == 2)
         return (p->format == WEIGHTS_OCTETS ? (rows + 1) / 2 : rows) * 2 * vectors;
 #endif
-    return (void)p, rows * vectors * sets_of_sums(rows * vectors);
+    return (void)p, (void)width, rows * vectors * sets_of_sums(rows * vectors);
 }
 
 /* Leaves one vector for each of the tile's, in row-major order. */
-INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors) {
+INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors, ptrdiff_t width) {
     const int count = rows * vectors;
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS) {
+        EACH(i, count) {
+            const vfloat *row = sums.real + i / vectors * half_vectors(width);
+            const ptrdiff_t half = i % vectors * 2;
+            sums.real[i] =
+                vadd_float_neighbours(row[half], row[smaller(half + 1, half_vectors(width) - 1)]);
+        }
+        return;
+    }
+#endif
 #if USES_SPLIT_QUADS
     if (p->format == WEIGHTS_SPLIT_QUADS) {
         EACH(i, count)
@@ -258,7 +320,7 @@ INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors) {
 #if USES_OCTETS
     if (p->format == WEIGHTS_OCTETS) {
         vfloat squares[MOST_SUMS];
-        EACH(i, count_sums(p, rows, vectors))
+        EACH(i, count_sums(p, rows, vectors, width))
             squares[i] = (vfloat)sums.integer[i];
         EACH(i, count) {
             const vfloat *two = &squares[(i / vectors / 2 * vectors + i % vectors) * 2];
@@ -274,7 +336,7 @@ INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors) {
         sums.integer[i % count] = vadd_integer(sums.integer[i % count], sums.integer[i]);
 #endif
     }
-    (void)p;
+    (void)p, (void)width;
 }
 
 INLINE void multiply_floats(const Product *p, vfloat *sums, const float *const *inputs, ptrdiff_t k,
@@ -292,6 +354,12 @@ INLINE void multiply_once(const Product *p, Sums sums, ptrdiff_t set, const floa
                           ptrdiff_t k, Cursor *cursor, int rows, int vectors, ptrdiff_t width) {
     const char *from = cursor->weights;
     cursor->weights += step_bytes(p);
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS) {
+        multiply_float_pairs(sums.real, inputs, k, 2, from, rows, width);
+        return;
+    }
+#endif
 #if USES_SPLIT_QUADS
     if (p->format == WEIGHTS_SPLIT_QUADS) {
         multiply_split_quads(p, sums.integer, inputs, k, from, rows, vectors);

@@ -239,10 +239,10 @@ INLINE void quantised_tiles(const Quantised *p, Finish *finish, const void *cont
             decode_panel(p, column, weights);
             if (!p->last_vectors || column + panel_width(p) <= end)
                 product_panel(&q, finish, context, tile, last, column, p->tile_vectors,
-                              panel_width(p));
+                              panel_width(p), next_panel(&q, column));
             else
                 product_panel(&q, finish, context, tile, last, column, p->last_vectors,
-                              p->columns % panel_width(p));
+                              p->columns % panel_width(p), next_panel(&q, column));
         }
     }
 }

@@ -81,29 +81,12 @@ INLINE void finish_patch(const Winograd *p, Finish *finish, const void *context,
     }
 }
 
-typedef struct {
-    float *items;
-    ptrdiff_t row_step;
-} Results;
-
-INLINE void keep_result(const void *context, ptrdiff_t row, ptrdiff_t column, vfloat value,
-                        vint integer, int lanes) {
-    const Results *results = context;
-    (void)integer, (void)lanes;
-    vstore(results->items + row * results->row_step + column, value);
-}
-
-INLINE void winograd_block(const Winograd *p, Finish *finish, const void *context, ptrdiff_t first,
-                           ptrdiff_t count) {
+/* Each position's product, on weights that were transformed beforehand. */
+INLINE void multiply_stored(const Winograd *p, float *outputs, const float *inputs, ptrdiff_t count,
+                            int part, int parts) {
     const Product *q = &p->product;
     const ptrdiff_t positions = (ptrdiff_t)(p->patch + 2) * (p->patch + 2),
                     width = padded_columns(q);
-    float *const inputs = p->scratch;
-    float *const outputs = inputs + p->block * q->depth;
-    float *const suspects = outputs + p->block * width;
-    const int part = q->split_columns ? q->part : 0, parts = q->split_columns ? q->parts : 1;
-    for (ptrdiff_t i = 0; i < count; i++)
-        suspects[i] = (float)transform_patch(p, inputs + i * q->depth, patch_at(p, first + i));
     ROLLED
     for (ptrdiff_t position = 0; position < positions; position++) {
         const Results results = {outputs + position * p->position_step, width};
@@ -130,11 +113,35 @@ INLINE void winograd_block(const Winograd *p, Finish *finish, const void *contex
         };
         tiled_product(&one, keep_result, &results);
     }
-    const ptrdiff_t panel = (ptrdiff_t)q->tile_vectors * LANES,
+}
+
+INLINE void winograd_block(const Winograd *p, Finish *finish, const void *context, ptrdiff_t first,
+                           ptrdiff_t count) {
+    const Product *q = &p->product;
+    const ptrdiff_t width = padded_columns(q), panel = (ptrdiff_t)q->tile_vectors * LANES;
+    float *const inputs = p->scratch;
+    float *const outputs = inputs + p->block * q->depth;
+    float *const suspects = outputs + p->block * width;
+    const int part = q->split_columns ? q->part : 0, parts = q->split_columns ? q->parts : 1;
+    const ptrdiff_t start = part_start(q->columns, panel, part, parts),
                     end = part_start(q->columns, panel, part + 1, parts);
+    /* Inline tiles are always whole, so the last patch is repeated to fill one. */
+    const ptrdiff_t rows =
+        p->is_inline ? (count + q->tile_rows - 1) / q->tile_rows * q->tile_rows : count;
+    for (ptrdiff_t i = 0; i < rows; i++)
+        suspects[i] = (float)transform_patch(p, inputs + i * q->depth,
+                                             patch_at(p, first + smaller(i, count - 1)));
+#if USES_INLINE_TRANSFORMS
+    if (p->is_inline)
+        multiply_inline(p, outputs, inputs, rows, start, end);
+#endif
+#if USES_STORED_TRANSFORMS
+    if (!p->is_inline)
+        multiply_stored(p, outputs, inputs, count, part, parts);
+#endif
     for (ptrdiff_t i = 0; i < count; i++) {
         const Patch patch = patch_at(p, first + i);
-        ptrdiff_t column = part_start(q->columns, panel, part, parts);
+        ptrdiff_t column = start;
         int32_t mended = 0;
         if (RARELY(suspects[i] != 0)) {
             /* A copy, so that the compiler still knows the literals in the original. */

@@ -8,12 +8,7 @@
 #ifndef TEMPRA_KERNELS_CPU_WINOGRAD_OUTLIERS_H
 #define TEMPRA_KERNELS_CPU_WINOGRAD_OUTLIERS_H
 
-#include "kernels/cpu/winograd_patch.h"
-
-/* An input then leaks about 1e-5 of the window's own size into a sum that should not have it. */
-enum { WINOGRAD_SPREAD = 256 };
-
-enum { MENDED_DIRECTLY = -1 };
+#include "kernels/cpu/winograd_inline.h"
 
 /* Sums of squares, over the channels so far. */
 typedef struct {
@@ -65,14 +60,6 @@ INLINE int is_suspect(const Winograd *p, const Energies *energies) {
     return !(vleast_of_four_sums(margins) >= 0);
 }
 
-INLINE float largest_magnitude(const float *x, ptrdiff_t count) {
-    vfloat largest = vabs(vload_part(x + count - count % LANES, (int)(count % LANES)));
-    ROLLED
-    for (ptrdiff_t i = 0; i + LANES <= count; i += LANES)
-        largest = vmax(largest, vabs(vload(x + i)));
-    return vmax_lanes(largest);
-}
-
 /* A filter's own weight, from the transformed ones of a channel and a vector of features. Along
    each axis the first and last positions are multiples of the first and last taps, and the middle
    tap is a multiple of the difference between positions 1 and 2. What is left of a zero is
@@ -96,18 +83,29 @@ INLINE vfloat recover_weight(const Winograd *p, const float *w, ptrdiff_t tap_y,
     return vmul(sum, vsplat(factors[p->patch == 4][tap_y] * factors[p->patch == 4][tap_x]));
 }
 
+INLINE vfloat filter_weight(const Winograd *p, ptrdiff_t column, ptrdiff_t channel, ptrdiff_t tap) {
+    const Product *q = &p->product;
+    const ptrdiff_t panel = stored_panel(q);
+#if USES_INLINE_TRANSFORMS
+    if (p->is_inline)
+        return load_weights(
+            q, own_weights(q, column) + (9 * channel + tap) * panel * weight_size(q), LANES);
+#endif
+    const float *w = (const float *)q->w + place_in_panels(column, q->depth, panel);
+    return recover_weight(p, w + channel * panel, tap / 3, tap % 3);
+}
+
 INLINE void sum_directly(const Winograd *p, float *sums, const float *const *pixels,
                          ptrdiff_t column) {
     const Product *q = &p->product;
-    const ptrdiff_t panel = stored_panel(q), span = p->patch + 2;
-    const float *w = (const float *)q->w + place_in_panels(column, q->depth, panel);
+    const ptrdiff_t span = p->patch + 2;
     ROLLED
     for (int i = 0; i < p->patch * p->patch; i++)
         vstore(sums + i * p->position_step, vsplat(0));
     ROLLED
     for (ptrdiff_t k = 0; k < 9 * q->depth; k++) {
         const ptrdiff_t channel = k / 9, tap_y = k % 9 / 3, tap_x = k % 3;
-        const vfloat weight = recover_weight(p, w + channel * panel, tap_y, tap_x);
+        const vfloat weight = filter_weight(p, column, channel, k % 9);
         ROLLED
         for (ptrdiff_t y = 0; y < p->patch; y++) {
             ROLLED

@@ -5,7 +5,7 @@
 #ifndef TEMPRA_KERNELS_CPU_WINOGRAD_PATCH_H
 #define TEMPRA_KERNELS_CPU_WINOGRAD_PATCH_H
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/winograd_shared.h"
 
 typedef struct {
     /* Its x, geometry and zeros are the convolution's, and its weights are one set of panels for
@@ -13,6 +13,7 @@ typedef struct {
     Product product;
     ptrdiff_t images;
     int patch;       /* 2 or 4. */
+    int is_inline;   /* The weights are the filter's own instead: see winograd_inline.h. */
     ptrdiff_t block; /* Patches at a time: a multiple of the tile's rows. */
     /* For each part and position: a block of transformed inputs, one of results, and a float for
        each patch, which the first position uses as a flag. */

@@ -66,6 +66,23 @@ INLINE void vstore_saturated(void *p, vint x, int is_signed, int lanes) {
     memcpy(p, &narrow, (size_t)lanes);
 }
 
+/* The two floats at p in every two lanes; or with `count` 1, one float and zero. */
+INLINE vfloat vsplat_pair(const float *p, int count) {
+    typedef int64_t Longs __attribute__((vector_size(4 * LANES)));
+    vfloat x;
+    if (count == 1) {
+        __asm__("vbroadcastss %1, %0" : "=v"(x) : "m"(*p));
+        return (vfloat)((Longs)x & 0xffffffff);
+    }
+    __asm__("vbroadcastsd %1, %0" : "=v"(x) : "m"(*(const float(*)[2])p));
+    return x;
+}
+
+/* The sums of neighbouring lanes: those of a, and then those of b. */
+INLINE vfloat vadd_float_neighbours(vfloat a, vfloat b) {
+    return vpick_from_two(a, b, vlanes() * 2) + vpick_from_two(a, b, vlanes() * 2 + 1);
+}
+
 INLINE vint varrange_pairs(vint x) {
     return x;
 }

@@ -22,6 +22,10 @@ Module *keep_integers(const Module *module);
 // Needs sink_views().
 Module *absorb_into_weights(const Module *module);
 
+// Multiplies rows once that a product takes many times, or that a one-hot encoding picks. For a
+// CPU: the new gathers check their indices.
+Module *multiply_before_gathers(const Module *module);
+
 // Takes divisions by constants out of attention and GELU, for a CPU. Needs sink_views().
 Module *cheapen_activations(const Module *module);
 

@@ -58,6 +58,7 @@ typedef struct {
     bool by_lanes;         // A multiplication can take one operand from a lane.
     bool byte_pairs;       // Its layer has vdot_byte_pairs().
     bool saturates;        // And vstore_saturated().
+    bool float_pairs;      // And vsplat_pair().
     bool evex;             // And vfloor_line() and vstore_fourth_bytes(), as only AVX-512's does.
     const char *layer;     // Its headers in kernels/vector/, with spaces between; or NULL.
     const char *macro;     // If set, generated code needs GNU C and a compiler that defines this.

@@ -179,34 +179,37 @@ bool reaches_outside(const Anchored *a, int axis) {
            !size_at_most(size_plus(last, 1), dim_of(a->anchor->inputs[0], axis + 1));
 }
 
-void write_geometry(const Anchored *a, bool merged) {
+void write_axis(const Anchored *a, const char *field, int axis, bool merged) {
     const Value anchor = a->anchor;
-    const Access x = operand_access(a, 0);
-    const int spatial = rank_of(anchor) - 2;
+    Size fields[] = {fixed(1), fixed(0), fixed(1), fixed(1), fixed(1), fixed(1), fixed(0)};
+    if (axis >= 0) {
+        const Window window = anchor->windows[axis];
+        const Size given[] = {dim_of(anchor->inputs[0], axis + 1),
+                              operand_access(a, 0).strides[axis + 1],
+                              dim_of(anchor, axis + 1),
+                              merged ? fixed(1) : window.taps,
+                              window.stride,
+                              window.dilation,
+                              window.before};
+        for (size_t k = 0; k < COUNT_OF(fields); k++)
+            fields[k] = given[k];
+    }
+    static const char *const names[] = {"size",   "step",     "count", "taps",
+                                        "stride", "dilation", "before"};
+    Text list = {.arena = a->arena};
+    for (size_t k = 0; k < COUNT_OF(fields); k++)
+        list_add(&list, ".%s = %s", names[k], c_size(a->sizes, fields[k]));
+    line(a->code, ".%s = {%s},", field, list.data);
+}
+
+void write_geometry(const Anchored *a, bool merged) {
+    const int spatial = rank_of(a->anchor) - 2;
     use_part(a, "USES_IMAGES", true);
     line(a->code, ".geometry = {");
-    line(a->code, ".image_step = %s,", c_size(a->sizes, x.strides[0]));
-    for (int i = spatial - 3; i < spatial; i++) {
-        Size fields[] = {fixed(1), fixed(0), fixed(1), fixed(1), fixed(1), fixed(1), fixed(0)};
-        if (i >= 0) {
-            const Window window = anchor->windows[i];
-            const Size given[] = {dim_of(anchor->inputs[0], i + 1),
-                                  x.strides[i + 1],
-                                  dim_of(anchor, i + 1),
-                                  merged && i == spatial - 1 ? fixed(1) : window.taps,
-                                  window.stride,
-                                  window.dilation,
-                                  window.before};
-            for (size_t k = 0; k < COUNT_OF(fields); k++)
-                fields[k] = given[k];
-        }
-        static const char *const names[] = {"size",   "step",     "count", "taps",
-                                            "stride", "dilation", "before"};
-        Text list = {.arena = a->arena};
-        for (size_t k = 0; k < COUNT_OF(fields); k++)
-            list_add(&list, ".%s = %s", names[k], c_size(a->sizes, fields[k]));
-        line(a->code, ".%c = {%s},", "zyx"[i + 3 - spatial], list.data);
-    }
+    line(a->code, ".image_step = %s,", c_size(a->sizes, operand_access(a, 0).strides[0]));
+    write_axis(a, "z", spatial - 3, false);
+    write_axis(a, "y", spatial - 2, false);
+    write_axis(a, "x", spatial - 1, merged);
     line(a->code, "},");
 }
 

@@ -40,6 +40,8 @@ void use_zeros(const Anchored *a, int64_t count);
 
 // Fields of a kernel's arguments. With `merged`, the taps along x are one long run of channels.
 void write_geometry(const Anchored *a, bool merged);
+// One Axis, for a spatial axis of the anchor; or for one that it lacks, if that is negative.
+void write_axis(const Anchored *a, const char *field, int axis, bool merged);
 void write_parts(const Anchored *a);
 
 #endif

@@ -210,7 +210,8 @@ Value choose_form(Builder *b, const CompileOptions *options, Value old, const Va
 }
 
 Module *simplify_for_cpu(const Module *module, const CompileOptions *options) {
-    return use_float_lines(cheapen_activations(fuse_attention(module, options)), &options->target);
+    module = multiply_before_gathers(fuse_attention(module, options));
+    return use_float_lines(cheapen_activations(module), &options->target);
 }
 
 void join_for_cpu(Plan *plan, const CompileOptions *options) {

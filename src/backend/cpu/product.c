@@ -4,6 +4,7 @@
 #include "backend/cpu/product.h"
 
 enum { PIXEL_SETUP_CYCLES = 12 }; // Finding where a pixel's taps start.
+enum { MOST_UNROLLED_STEPS = 16, MOST_UNROLLED_PRODUCTS = 128 };
 
 bool is_pointwise(const Anchored *a, Size *row_step) {
     const Value x = a->anchor->inputs[0];
@@ -14,6 +15,13 @@ bool is_pointwise(const Anchored *a, Size *row_step) {
             return false;
     }
     return access_collapses(operand_access(a, 0), x->shape, 0, rank_of(x) - 1, row_step);
+}
+
+// The vectors that each row of a tile sums in.
+static int sums_in_row(const Target *target, const Tiling *tiling) {
+    if (tiling->format == &float_pairs)
+        return 2 * tiling->shared_panel / target->lanes;
+    return tiling->panel / target->lanes * (tiling->format == &int8_split_quads ? 2 : 1);
 }
 
 static void write_convolution(const Anchored *a, Product *p, bool in_lines) {
@@ -28,9 +36,14 @@ static void write_convolution(const Anchored *a, Product *p, bool in_lines) {
         reach *= min_int(typical_size(a->anchor->windows[i].stride),
                          a->anchor->windows[i].taps.constant);
     }
+    // Pairs of an odd number of channels were packed that way, for an input that is dense and
+    // padded.
+    const bool must_merge = a->anchor->tiling.format == &float_pairs && depth.constant % 2;
     const bool merged =
-        !reaches_outside(a, last) &&
-        size_equal(size_mul(operand_access(a, 0).strides[last + 1], across.dilation), depth);
+        must_merge ||
+        (!reaches_outside(a, last) &&
+         size_equal(size_mul(operand_access(a, 0).strides[last + 1], across.dilation), depth));
+    bordered &= !must_merge;
     if (merged)
         depth = size_mul(depth, across.taps);
     const bool own_border = a->anchor->input_count > 2;
@@ -44,9 +57,7 @@ static void write_convolution(const Anchored *a, Product *p, bool in_lines) {
     // A tile that crosses lines needs the position of each of its pixels worked out.
     const Target *target = a->function->target;
     const Size width = dim_of(a->anchor, -2);
-    const WeightFormat *format = a->anchor->tiling.format;
-    const int vectors =
-        a->anchor->tiling.panel / target->lanes * (format == &int8_split_quads ? 2 : 1);
+    const int vectors = sums_in_row(target, &a->anchor->tiling);
     const double steps = (double)typical_size(dim_of(a->anchor->inputs[1], -2));
     const double by_lines = row_step_cycles(target, vectors, typical_size(width)) * steps;
     if (in_lines || by_lines < row_step_cycles(target, vectors, typical_size(p->run)) * steps +
@@ -98,12 +109,22 @@ void write_shared_panel(const Anchored *a) {
     line(a->code, ".panel = %d,", tiling->shared_panel);
 }
 
-// A tile of split quads keeps two sums for each vector, and one of octets takes its rows in pairs.
-static int tile_height(const Target *target, const WeightFormat *format, int vectors,
-                       int64_t rows) {
-    if (format == &int8_octets)
-        return (int)min_int(vectors > 3 ? 4 : 8, max_int(rows, 1));
-    return tile_rows(target, format->words * vectors, rows);
+// A tile of octets takes its rows in pairs.
+static int tile_height(const Target *target, const Tiling *tiling, int64_t rows) {
+    if (tiling->format == &int8_octets)
+        return (int)min_int(sums_in_row(target, tiling) > 3 ? 4 : 8, max_int(rows, 1));
+    return tile_rows(target, sums_in_row(target, tiling), rows);
+}
+
+// In a loop, weights that are a few times as large as a level of the cache would otherwise never be
+// found there.
+static void write_direction(const Anchored *a, int64_t weight_bytes) {
+    const Machine *machine = &a->function->target->machine;
+    const Size iteration = a->anchor->graph->iteration;
+    if (size_is_fixed(iteration) || !has_cache(machine) || weight_bytes <= machine->l1_bytes)
+        return;
+    use_part(a, "USES_TURNING", true);
+    line(a->code, ".backward = (int)(%s %% 2),", c_size(a->sizes, iteration));
 }
 
 void write_tiling(const Anchored *a, const Product *p) {
@@ -113,7 +134,7 @@ void write_tiling(const Anchored *a, const Product *p) {
     const Value w = a->anchor->inputs[1];
     const int panel = a->anchor->tiling.panel;
     const int vectors = panel / target->lanes,
-              height = tile_height(target, format, vectors, typical_size(p->run));
+              height = tile_height(target, &a->anchor->tiling, typical_size(p->run));
     const int64_t item_bytes = (int64_t)type_bytes(w->type) * format->width,
                   tiles = ceil_div(typical_size(rows), height);
     const int64_t weight_bytes = typical_size(dim_of(w, -2)) * typical_size(columns) * item_bytes;
@@ -130,6 +151,13 @@ void write_tiling(const Anchored *a, const Product *p) {
     use_part(a, "USES_PREFETCHING", prefetches);
     line(a->code, ".block_tiles = %s, .prefetch_bytes = %d,", c_integer(a->arena, block),
          prefetches ? (int)pace : 0);
+    if (!prefetches)
+        write_direction(a, weight_bytes);
+    const int64_t steps = ceil_div(size_highest(p->depth), format->words);
+    if (!prefetches && has_cache(&target->machine) && !target->instructions->by_lanes &&
+        size_is_fixed(p->depth) && steps <= MOST_UNROLLED_STEPS &&
+        steps * height * sums_in_row(target, &a->anchor->tiling) <= MOST_UNROLLED_PRODUCTS)
+        line(a->code, ".short_depth = 1,");
     write_split(a, p, weight_bytes, panel);
 }
 

@@ -16,9 +16,7 @@ static double cost(const Site *site, Tiling *tiling) {
 
 // Weights of 16 bits stay narrow: the kernel widens them as it loads them.
 static Value with_panels(Builder *b, Node node, Value x, Value w) {
-    node.tiling.format = w->type == TYPE_F16    ? &packed_float16
-                         : w->type == TYPE_BF16 ? &packed_bfloat16
-                                                : &packed_floats;
+    node.tiling.format = float_format(w->type);
     return build_like(b, &node, (Value[]){x, w});
 }
 

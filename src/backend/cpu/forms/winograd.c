@@ -6,25 +6,9 @@
 
 #include <inttypes.h>
 
-enum {
-    LARGEST_SIDE = 4096,
-    // Weights that are not constant are transformed on every run, which takes this many patches to
-    // repay.
-    LEAST_PATCHES_FOR_LIVE = 100,
-};
-
-// The fields are those of kernels/cpu/winograd.h.
-typedef struct {
-    ConvSizes sizes;
-    int patch, tile_vectors, tile_rows;
-    int64_t patches, block, position_step;
-    int64_t scratch_floats; // For each thread.
-    double cycles;
-} WinogradTiling;
-
-static int64_t tuned_for(Size size, int64_t guess) {
-    return min_int(likely_size(size, guess), LARGEST_SIDE);
-}
+// Weights that are not constant are transformed on every run, which takes this many patches to
+// repay.
+enum { LEAST_PATCHES_FOR_LIVE = 100 };
 
 bool winograd_sizes(Value conv, ConvSizes *sizes) {
     bool fits = rank_of(conv) == 4 && conv->as.groups == 1;
@@ -39,40 +23,52 @@ bool winograd_sizes(Value conv, ConvSizes *sizes) {
     return fits;
 }
 
-static WinogradTiling winograd_tiling(const Site *site, ConvSizes sizes, int patch) {
-    const Target *target = site->target;
-    const int64_t positions = (int64_t)(patch + 2) * (patch + 2);
-    WinogradTiling t = {.sizes = sizes,
-                        .patch = patch,
-                        .patches = max_int(sizes.images * ceil_div(sizes.height, patch) *
-                                               ceil_div(sizes.width, patch),
-                                           1)};
-    t.tile_vectors = tile_vectors(target, t.patches, sizes.features);
-    t.tile_rows = tile_rows(target, t.tile_vectors, t.patches);
-    const int64_t patch_floats =
-        sizes.channels + round_up(sizes.features, target->shared_panel
-                                                      ? target->shared_panel
-                                                      : t.tile_vectors * target->lanes);
-    const int64_t weight_bytes = positions * sizes.channels * sizes.features * 4;
+WinogradTiling winograd_patches(ConvSizes sizes, int patch) {
+    const int64_t patches =
+        sizes.images * ceil_div(sizes.height, patch) * ceil_div(sizes.width, patch);
+    return (WinogradTiling){.sizes = sizes, .patch = patch, .patches = max_int(patches, 1)};
+}
+
+static int64_t position_count(const WinogradTiling *t) {
+    return (int64_t)(t->patch + 2) * (t->patch + 2);
+}
+
+int64_t winograd_blocks(const Target *target, WinogradTiling *t, int64_t weight_bytes) {
+    const int panel = target->shared_panel ? target->shared_panel : t->tile_vectors * target->lanes;
+    const int64_t patch_floats = t->sizes.channels + round_up(t->sizes.features, panel);
     // Every block reads all the weights, so the larger they are, the more cache a block may take.
     const int64_t room =
         max_int(target->machine.l2_bytes / 2, min_int(weight_bytes, 4 * target->machine.l2_bytes));
-    const int64_t tiles = ceil_div(t.patches, t.tile_rows);
+    const int64_t tiles = ceil_div(t->patches, t->tile_rows);
     const int64_t blocks =
-        ceil_div(tiles, max_int(room / (positions * patch_floats * 4 * t.tile_rows), 2));
-    t.block = ceil_div(tiles, blocks) * t.tile_rows;
-    t.position_step = odd_lines(t.block * (patch_floats + 1));
-    t.scratch_floats = positions * t.position_step;
-    const double vectors =
-        (double)(t.patches * positions) *
-        (double)(ceil_div(sizes.channels, target->lanes) + ceil_div(sizes.features, target->lanes));
-    const double products = (double)positions *
+        ceil_div(tiles, max_int(room / (position_count(t) * patch_floats * 4 * t->tile_rows), 2));
+    t->block = ceil_div(tiles, blocks) * t->tile_rows;
+    t->position_step = odd_lines(t->block * (patch_floats + 1));
+    t->scratch_floats = position_count(t) * t->position_step;
+    return blocks;
+}
+
+double transform_cycles(const Target *target, const WinogradTiling *t) {
+    const int64_t vectors =
+        ceil_div(t->sizes.channels, target->lanes) + ceil_div(t->sizes.features, target->lanes);
+    return CYCLES_PER_TRANSFORMED_VECTOR * (double)(t->patches * position_count(t)) *
+           (double)vectors;
+}
+
+static WinogradTiling winograd_tiling(const Site *site, ConvSizes sizes, int patch) {
+    const Target *target = site->target;
+    WinogradTiling t = winograd_patches(sizes, patch);
+    t.tile_vectors = tile_vectors(target, t.patches, sizes.features);
+    t.tile_rows = tile_rows(target, t.tile_vectors, t.patches);
+    const int64_t weight_bytes = position_count(&t) * sizes.channels * sizes.features * 4,
+                  blocks = winograd_blocks(target, &t, weight_bytes);
+    const double products = (double)position_count(&t) *
                             product_cycles(target, t.patches, sizes.channels, sizes.features),
                  again =
                      (double)(blocks - 1) *
                      reading_cycles(&target->machine, (double)weight_bytes, (double)weight_bytes);
     t.cycles = site_cycles(site, overlapped(products, again), (double)weight_bytes) +
-               vectors * CYCLES_PER_TRANSFORMED_VECTOR;
+               transform_cycles(target, &t);
     return t;
 }
 
@@ -99,16 +95,20 @@ static double cost(const Site *site, Tiling *tiling) {
                : INFINITY;
 }
 
-// What tap k adds to the value of the filter's polynomial at one interpolation point, divided by
-// the product of that point's distances to the others.
-static double tap_weight(int patch, int position, int k) {
+double tap_factor(const double *points, int span, int position, int taps, int tap) {
+    if (position == span - 1)
+        return tap == taps - 1;
+    double factor = 1;
+    for (int i = 0; i < tap; i++)
+        factor *= points[position];
+    for (int other = 0; other < span - 1; other++)
+        factor /= other == position ? 1 : points[position] - points[other];
+    return factor;
+}
+
+static double tap_weight(int patch, int position, int tap) {
     static const double points[][5] = {{0, 1, -1}, {0, 0.625, -0.625, 1.5, -1.5}};
-    const double *own = points[patch == 4];
-    if (position == patch + 1)
-        return k == 2;
-    double weight = k == 0 ? 1 : k == 1 ? own[position] : own[position] * own[position];
-    for (int other = 0; other <= patch; other++)
-        weight /= other == position ? 1 : own[position] - own[other];
+    const double weight = tap_factor(points[patch == 4], patch + 2, position, 3, tap);
     // The small patch's first input is d0 - d2, which is minus its Lagrange polynomial.
     return patch == 2 && !position ? -weight : weight;
 }
@@ -154,13 +154,14 @@ static void verify(const Verifier *verifier, Value node) {
            node->tiling.scratch >= positions * t->position_step);
 }
 
-static void write(Anchored *a) {
+void write_winograd(Anchored *a) {
     const Value conv = a->anchor;
     const WinogradTiling tiling = *(const WinogradTiling *)conv->tiling.details;
     const ConvSizes sizes = tiling.sizes;
     const Size patch = fixed(tiling.patch);
     const Size run = size_mul(dim_of(conv, 0), size_mul(size_ceil_div(dim_of(conv, 1), patch),
                                                         size_ceil_div(dim_of(conv, 2), patch)));
+    use_part(a, tiling.is_inline ? "USES_INLINE_TRANSFORMS" : "USES_STORED_TRANSFORMS", true);
     use_part(a, "USES_MATRICES", true);
     use_zeros(a, sizes.channels);
     write_epilogue(a);
@@ -169,18 +170,23 @@ static void write(Anchored *a) {
     line(a->code, ".x = p0, .w = p1, .zeros = zeros, .depth = %" PRId64 ", .columns = %" PRId64 ",",
          sizes.channels, sizes.features);
     write_geometry(a, false);
+    write_format(a);
     write_shared_panel(a);
     write_tiles(a, run, tiling.tile_rows, tiling.tile_vectors, fixed(sizes.features));
-    const int64_t pace = ceil_div((int64_t)conv->tiling.panel * 4, tiling.block / tiling.tile_rows);
-    use_part(a, "USES_PREFETCHING", pace <= CACHE_LINE);
-    line(a->code, ".prefetch_bytes = %d,", pace > CACHE_LINE ? 0 : (int)pace);
+    // An inline tile loads nine rows of weights at a step, and shares them with five more lines.
+    const int64_t row_bytes = conv->tiling.panel * (int64_t)type_bytes(conv->inputs[1]->type),
+                  pace = ceil_div(tiling.is_inline ? row_bytes * 9 / 6 : row_bytes,
+                                  tiling.block / tiling.tile_rows);
+    const bool prefetches = tiling.is_inline || pace <= CACHE_LINE;
+    use_part(a, "USES_PREFETCHING", prefetches);
+    line(a->code, ".prefetch_bytes = %d,", prefetches ? (int)pace : 0);
     if (a->function->shared)
         line(a->code, ".split_columns = %s < (ptrdiff_t)%" PRId64 " * parts,",
              c_size(a->sizes, run), tiling.block);
     write_parts(a);
     line(a->code, "},");
-    line(a->code, ".images = %s, .patch = %d, .block = %" PRId64 ",",
-         c_size(a->sizes, dim_of(conv, 0)), tiling.patch, tiling.block);
+    line(a->code, ".images = %s, .patch = %d, .is_inline = %d, .block = %" PRId64 ",",
+         c_size(a->sizes, dim_of(conv, 0)), tiling.patch, tiling.is_inline, tiling.block);
     line(a->code, ".scratch = p2, .position_step = %" PRId64 ",", tiling.position_step);
     close_product(a, "winograd");
 }
@@ -192,4 +198,4 @@ const CpuForm winograd_form = {{"winograd", "winograd", {1, 3}, verify},
                                .is_indivisible = true,
                                .cost = cost,
                                .build = build,
-                               .write = write};
+                               .write = write_winograd};
