@@ -15,6 +15,7 @@
 #define USES_LAST_ROWS 1  /* A fixed number of rows left over after the whole tiles. */
 #define USES_FREE_ROWS 1  /* Or a number that the run decides. */
 #define USES_LONG_EPILOGUES 1
+#define USES_SHORT_DEPTHS 1
 #define USES_PREFETCHING 1
 #define USES_THREADS 1
 #define USES_TURNING 1           /* Panels that are taken backward in every other run. */

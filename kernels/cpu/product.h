@@ -17,14 +17,16 @@ INLINE void multiply_rows(const Product *p, Sums sums, const float *const *input
     OPAQUE(cursor->weights);
     OPAQUE(cursor->ahead);
     ptrdiff_t first = 0;
+#if USES_SHORT_DEPTHS
     /* A loop of a few steps would spend more on itself than on its sums. */
-    if (LANES > 1 && p->short_depth) {
+    if (p->short_depth) {
         EACH(k, depth / step_floats(p))
             multiply_once(p, sums, k % sets, inputs, k * step_floats(p), cursor, rows, vectors,
                           width);
         multiply_odd_float(p, sums, inputs, cursor, rows, width);
         return;
     }
+#endif
 #if USES_LANES
     if (takes_lanes(p) && sets == 1) {
         ROLLED
@@ -44,10 +46,15 @@ INLINE void multiply_rows(const Product *p, Sums sums, const float *const *input
             multiply_once(p, sums, s, inputs, k + s, cursor, rows, vectors, width);
         }
     }
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS) {
+        multiply_odd_float(p, sums, inputs, cursor, rows, width);
+        return;
+    }
+#endif
     ROLLED
-    for (ptrdiff_t rest = depth - depth % stride; rest < depth && sets > 1; rest++)
+    for (ptrdiff_t rest = depth - depth % stride; rest < depth; rest++)
         multiply_once(p, sums, 0, inputs, rest, cursor, rows, vectors, width);
-    multiply_odd_float(p, sums, inputs, cursor, rows, width);
 }
 
 /* Where the taps of an output pixel start, as positions and as an offset into x. */
@@ -115,6 +122,11 @@ INLINE void multiply_matrix(const Product *p, Sums sums, ptrdiff_t row, Cursor *
 INLINE void product_tile(const Product *p, Finish *finish, const void *context, ptrdiff_t row,
                          int rows, ptrdiff_t column, int vectors, ptrdiff_t width,
                          uintptr_t *ahead) {
+#if USES_FLOAT_PAIRS
+    /* Even where it is never reached, a whole panel must not seem to have too many sums. */
+    if (p->format == WEIGHTS_FLOAT_PAIRS)
+        width = p->columns;
+#endif
     const int count = count_sums(p, rows, vectors, width);
     Cursor cursor = {(const char *)p->w + panel_offset(p, column), *ahead};
     vfloat real[MOST_SUMS];
@@ -209,10 +221,21 @@ INLINE uintptr_t product_panel(const Product *p, Finish *finish, const void *con
     return ahead;
 }
 
-/* Each thread should read as little as it can of the larger operand. With up to `few` rows, that is
-   the weights. */
-INLINE int splits_columns(ptrdiff_t rows, ptrdiff_t few, ptrdiff_t panels, int parts) {
-    return rows <= few && (panels >= (ptrdiff_t)2 * parts || panels > rows / 8);
+/* The share of the busiest part, in 1/64, when `total` is cut at multiples of `unit`. */
+INLINE ptrdiff_t largest_share(ptrdiff_t total, ptrdiff_t unit, int parts) {
+    const int64_t most = (int64_t)(((total + unit - 1) / unit + parts - 1) / parts) * unit;
+    return most < total ? (ptrdiff_t)(64 * most / total) : 64;
+}
+
+/* Whether threads share out the columns or the rows. With up to `few` rows, the weights are most of
+   what they read, and each should read only its own. That is worth parts that are a sixth less
+   even.
+ */
+INLINE int splits_columns(ptrdiff_t rows, ptrdiff_t height, ptrdiff_t few, ptrdiff_t columns,
+                          ptrdiff_t panel, int parts) {
+    const ptrdiff_t by_rows = largest_share(rows, height, parts),
+                    by_columns = largest_share(columns, panel, parts);
+    return rows <= few ? 6 * by_columns <= 7 * by_rows : 7 * by_columns < 6 * by_rows;
 }
 
 /* The tiles and columns of one part. Tiles lie where they do whatever the number of parts. */
@@ -251,6 +274,7 @@ INLINE ptrdiff_t turned_column(const Product *p, Portion own, ptrdiff_t column) 
 INLINE void tiled_product(const Product *p, Finish *finish, const void *context) {
     const ptrdiff_t panel = (ptrdiff_t)p->tile_vectors * LANES;
     const Portion own = portion_of(p);
+    uintptr_t ahead = (uintptr_t)p->w + (uintptr_t)p->prefetch_after;
     for (ptrdiff_t tile = own.tile; tile < own.last_tile; tile += p->block_tiles) {
         const ptrdiff_t end = smaller(tile + p->block_tiles, own.last_tile);
         ptrdiff_t column = own.column;
@@ -258,14 +282,15 @@ INLINE void tiled_product(const Product *p, Finish *finish, const void *context)
         ROLLED
         for (; column + panel <= own.last_column; column += panel) {
             const ptrdiff_t at = turned_column(p, own, column);
-            product_panel(p, finish, context, tile, end, at, p->tile_vectors, panel,
-                          next_panel(p, at));
+            ahead = product_panel(p, finish, context, tile, end, at, p->tile_vectors, panel,
+                                  p->prefetch_after ? ahead : next_panel(p, at));
         }
 #endif
 #if USES_LAST_PANEL
         if (p->last_vectors && column < own.last_column)
-            product_panel(p, finish, context, tile, end, column, p->last_vectors,
-                          p->columns % panel, next_panel(p, column));
+            ahead = product_panel(p, finish, context, tile, end, column, p->last_vectors,
+                                  p->columns % panel,
+                                  p->prefetch_after ? ahead : next_panel(p, column));
 #endif
     }
 }

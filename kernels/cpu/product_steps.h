@@ -57,8 +57,10 @@ typedef struct {
     int last_vectors; /* Enough for the columns after the last whole panel; 0 if there are none. */
     ptrdiff_t block_tiles; /* Tiles whose inputs stay in cache while the panels go by. */
     int prefetch_bytes;    /* How much of the next panel to fetch for each row of this one. */
-    int unrolled;          /* As for finish_tile(). */
-    int short_depth;       /* Its steps are unrolled. */
+    /* If set, the size of the weights. The tiles then fetch what follows: the next layer's. */
+    ptrdiff_t prefetch_after;
+    int unrolled;    /* As for finish_tile(). */
+    int short_depth; /* Its steps are unrolled. */
 #if USES_TURNING
     /* A loop's iterations take the panels in both directions by turns, so that each starts with
        those that are still in the cache. */

@@ -26,7 +26,7 @@ bool is_variant(const char *name) {
     size_t i = 0;
     while (variant_name(i) && strcmp(variant_name(i), name) != 0)
         i++;
-    return variant_name(i);
+    return variant_name(i) || is_candidate(name);
 }
 
 const char *variant_names(Arena *arena) {

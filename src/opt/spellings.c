@@ -118,6 +118,17 @@ Value map_before_views(Builder *b, Value old, const Value *inputs) {
     return NULL;
 }
 
+Value sum_by_lines(Builder *b, Value old, Value x) {
+    enum { LEAST_SIDE = 16 };
+    const int last = rank_of(x) - 1;
+    if (old->as.op != MAP_ADD || old->type != TYPE_F32 || last < 2 || old->known ||
+        old->as.axes >> (last - 2) != 3 || size_is(dim_of(x, last), 1) ||
+        size_lowest(dim_of(x, -2)) < LEAST_SIDE || size_lowest(dim_of(x, -3)) < LEAST_SIDE)
+        return NULL;
+    const uint32_t line = 1U << (last - 1);
+    return build_reduce(b, MAP_ADD, build_reduce(b, MAP_ADD, x, line), old->as.axes & ~line);
+}
+
 static bool adds_constant(Value value) {
     return is_map(value, MAP_ADD) && !value->known && without_broadcast(value->inputs[1])->folded;
 }

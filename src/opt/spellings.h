@@ -13,6 +13,9 @@ Value window_as_reduction(Builder *b, Value old, MapOp op, Value x);
 Value sum_of_products(Builder *b, Value x, Value y, Shape shape, uint32_t axes);
 // Moves a map to before the views that follow such a sum, where the two can fuse; or gives NULL.
 Value map_before_views(Builder *b, Value old, const Value *inputs);
+// A sum over whole images as the sum of their lines' sums, which threads can share as they did the
+// lines; or NULL.
+Value sum_by_lines(Builder *b, Value old, Value x);
 // Merges the constants that are added to an integer, also across a shift; or gives NULL.
 Value with_one_constant(Builder *b, Value old, const Value *inputs);
 

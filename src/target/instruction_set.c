@@ -9,11 +9,22 @@
 #define OPERATORS " arithmetic.h operators.h generic.h" GNU_VECTORS
 #define X86_PERMISSION "With +amx: the system refused its use."
 
-const Feature all_features[] = {{"dotprod", FEATURE_DOTPROD, 0, 1},
-                                {"i8mm", FEATURE_I8MM, FEATURE_DOTPROD, 1},
-                                {"vnni", FEATURE_VNNI, 0, 1},
-                                {"bf16", FEATURE_BF16, 0, 1},
-                                {"amx", FEATURE_AMX, FEATURE_VNNI | FEATURE_BF16, 4},
+// Intel's servers have large private caches, but each core reads the shared one slowly, and others
+// soon push a model's weights out of it.
+static const Machine sapphire_rapids = {.multiply_adds = 2,
+                                        .bfloat16_cost = 4,
+                                        .l1_bytes = 48 << 10,
+                                        .l2_bytes = 2 << 20,
+                                        .l3_bytes = 8 << 20,
+                                        .l2_rate = 40,
+                                        .l3_rate = 8,
+                                        .memory_rate = 5};
+
+const Feature all_features[] = {{"dotprod", FEATURE_DOTPROD, 0, NULL},
+                                {"i8mm", FEATURE_I8MM, FEATURE_DOTPROD, NULL},
+                                {"vnni", FEATURE_VNNI, 0, NULL},
+                                {"bf16", FEATURE_BF16, 0, NULL},
+                                {"amx", FEATURE_AMX, FEATURE_VNNI | FEATURE_BF16, &sapphire_rapids},
                                 {0}};
 
 const InstructionSet plain_c = {

@@ -2,6 +2,8 @@
 #ifndef TEMPRA_TARGET_INSTRUCTION_SET_H
 #define TEMPRA_TARGET_INSTRUCTION_SET_H
 
+#include "target/machine.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -16,8 +18,8 @@ enum {
 
 typedef struct {
     const char *name;
-    unsigned bit, implied; // Naming it also names the implied features.
-    int bfloat16_slowdown; // Of dot products in vectors, on the processors that have it.
+    unsigned bit, implied;  // Naming it also names the implied features.
+    const Machine *machine; // If set, that of the processors which have it.
 } Feature;
 
 // In the order in which a target's name lists them, and ended by a row of zeros.

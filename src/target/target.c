@@ -284,7 +284,7 @@ Target target_find(Arena *arena, const char *name) {
     target.lanes = row->instructions->lanes;
     target.registers = row->instructions->registers;
     for (const Feature *f = all_features; f->name; f++)
-        target.machine.bfloat16_cost *= chosen & f->bit ? f->bfloat16_slowdown : 1;
+        target.machine = chosen & f->bit && f->machine ? *f->machine : target.machine;
     target.tools = row->tools ? row->tools : &c_tools;
     target.name = arena_printf(arena, "%s%s", row->name, spell_features(arena, chosen, "+"));
     return target;

@@ -14,6 +14,8 @@ Rule prepare_for_cpu;
 Module *share_tied_tables(const Module *module);
 // The words of --variant that force one of its forms. NULL past the last.
 const char *form_variant(size_t index);
+// True for a variant such as tiles:3, which bench/choices.py times. It may be NULL.
+bool is_candidate(const char *variant);
 
 // For a microcontroller this makes the plan tight, by all that follow. Otherwise it joins blocks.
 void join_for_cpu(Plan *plan, const CompileOptions *options);

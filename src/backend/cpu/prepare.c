@@ -7,6 +7,8 @@
 #include "opt/passes.h"
 #include "target/paths.h"
 
+#include <string.h>
+
 enum { TUNED_SPATIAL_AXES = 3, FINISHING_CYCLES = 2, MOST_COUNTED = 1 << 30 };
 enum { FEW_WEIGHTS = 32 }; // A layer has few if the model has this many times more.
 
@@ -26,6 +28,22 @@ const char *form_variant(size_t index) {
             if (forms[i]->variants[v] && !index--)
                 return forms[i]->variants[v];
     return NULL;
+}
+
+// The N of a variant FORM:N that names this form, or -1.
+static int candidate_of(const char *variant, const char *name) {
+    const size_t length = strlen(name);
+    const bool names = variant && starts_with(variant, name) && variant[length] == ':' &&
+                       variant[length + 1] >= '0' && variant[length + 1] <= '9' &&
+                       !variant[length + 2];
+    return names ? variant[length + 1] - '0' : -1;
+}
+
+bool is_candidate(const char *variant) {
+    bool found = candidate_of(variant, "cheapest") == 0;
+    for (size_t i = 0; i < COUNT_OF(forms); i++)
+        found |= candidate_of(variant, forms[i]->form.name) >= 0;
+    return found;
 }
 
 static bool is_forced(const CpuForm *form, const CompileOptions *options) {
@@ -126,6 +144,22 @@ static size_t cheapest(const Offers *offers) {
     return best;
 }
 
+// Makes the candidate that a variant names the cheapest, unless it is so slow that timing it would
+// only waste time.
+static Offers with_candidate(const Site *site, Offers offers) {
+    enum { SLOWEST = 3 };
+    const double least = offers.cycles[cheapest(&offers)];
+    for (size_t i = 0; i < FORM_COUNT; i++) {
+        Site asked = *site;
+        Tiling tiling = {0};
+        asked.candidate = candidate_of(site->options->variant, forms[i]->form.name);
+        if (asked.candidate >= 0 && offers.cycles[i] < INFINITY &&
+            forms[i]->cost(&asked, &tiling) <= SLOWEST * least)
+            offers.cycles[i] = -1, offers.tilings[i] = tiling;
+    }
+    return offers;
+}
+
 // NULL if no form applies.
 static Value build_cheapest(const Site *site, Offers offers) {
     for (;;) {
@@ -205,8 +239,9 @@ Value choose_form(Builder *b, const CompileOptions *options, Value old, const Va
     site.narrow = narrow_operands(&site);
     const Value forced = build_cheapest(&site, offers_for(&site, true));
     return forced ? forced
-                  : build_cheapest(&site, target.shared_panel ? agreed_offers(&site)
-                                                              : offers_for(&site, false));
+                  : build_cheapest(&site, target.shared_panel
+                                              ? agreed_offers(&site)
+                                              : with_candidate(&site, offers_for(&site, false)));
 }
 
 Module *simplify_for_cpu(const Module *module, const CompileOptions *options) {
@@ -221,7 +256,8 @@ void join_for_cpu(Plan *plan, const CompileOptions *options) {
         order_for_memory(plan);
         loop_over_samples(plan);
     }
-    join_blocks(plan, options);
+    if (!is_candidate(options->variant))
+        join_blocks(plan, options);
     if (plan->is_tight)
         take_turns(plan, options);
 }
@@ -231,6 +267,10 @@ Value prepare_for_cpu(Rewriter *rewriter, Value old, const Value *inputs) {
         return NULL;
     if (is_anchor(old))
         return choose_form(rewriter->b, rewriter->data, old, inputs, false);
+    const CompileOptions *options = rewriter->data;
+    if (old->primitive == PRIM_REDUCE && has_cache(&options->target.machine) &&
+        !rewriter->b->module->has_gradients)
+        return sum_by_lines(rewriter->b, old, inputs[0]);
     if (old->primitive != PRIM_MAP)
         return NULL;
     const Value merged = with_one_constant(rewriter->b, old, inputs);

@@ -54,6 +54,7 @@ static void write_convolution(const Anchored *a, Product *p, bool in_lines) {
     use_zeros(a, bordered && !own_border ? depth.constant : 0);
     write_geometry(a, merged);
     p->row_floats = reach;
+    p->has_taps = true;
     // A tile that crosses lines needs the position of each of its pixels worked out.
     const Target *target = a->function->target;
     const Size width = dim_of(a->anchor, -2);
@@ -84,14 +85,21 @@ void write_tiles(const Anchored *a, Size run, int height, int vectors, Size colu
          height, vectors, last_rows, last_vectors);
 }
 
-void write_split(const Anchored *a, const Product *p, int64_t weight_bytes, int panel) {
+void write_splitting(const Anchored *a, Size rows, int height, int64_t few, Size columns,
+                     int panel) {
     if (a->function->shared)
-        line(
-            a->code, ".split_columns = splits_columns(%s, %s, %s / %d, parts),",
-            c_size(a->sizes, p->rows),
-            c_integer(a->arena, min_int(weight_bytes / (max_int(p->row_floats, 1) * 4), INT32_MAX)),
-            c_size(a->sizes, p->columns), panel);
+        line(a->code, ".split_columns = splits_columns(%s, %d, %s, %s, %d, parts),",
+             c_size(a->sizes, rows), height, c_integer(a->arena, min_int(few, INT32_MAX)),
+             c_size(a->sizes, columns), panel);
     write_parts(a);
+}
+
+// Threads that split the columns each read all the input, and leave half of the next layer's in
+// another core's cache.
+void write_split(const Anchored *a, const Product *p, int height, int64_t weight_bytes, int panel) {
+    const int64_t result_bytes = typical_size(p->columns) * (a->anchor->type == TYPE_F32 ? 4 : 1);
+    write_splitting(a, p->rows, height, weight_bytes / max_int(4 * p->row_floats + result_bytes, 1),
+                    p->columns, panel);
 }
 
 void write_format(const Anchored *a) {
@@ -143,22 +151,37 @@ void write_tiling(const Anchored *a, const Product *p) {
                                                                  : near_bytes(&target->machine) / 2;
     int64_t block = max_int(room / (max_int(p->row_floats, 1) * height * 4), resident ? 1 : 4);
     block = ceil_div(tiles, ceil_div(tiles, resident ? min_int(block, 4) : block));
-    const int64_t pace = ceil_div(panel * item_bytes, block);
+    // Weights that stay in the cache during a kernel are still far away at its start, if the model
+    // is large.
+    const bool fetches_next = resident && has_cache(&target->machine) && w->known &&
+                              weight_bytes > target->machine.l1_bytes &&
+                              size_is_fixed(a->anchor->graph->iteration) &&
+                              a->sizes->module->constant_bytes > target->machine.l2_bytes;
+    const int64_t pace = fetches_next ? ceil_div(panel * item_bytes * 3 / 2, tiles)
+                                      : ceil_div(panel * item_bytes, block);
     write_format(a);
     write_shared_panel(a);
     write_tiles(a, p->run, height, vectors, columns);
-    const bool prefetches = !resident && pace <= CACHE_LINE && format != &unpacked_floats;
+    const bool prefetches =
+        (!resident || fetches_next) && pace <= CACHE_LINE && format != &unpacked_floats;
     use_part(a, "USES_PREFETCHING", prefetches);
     line(a->code, ".block_tiles = %s, .prefetch_bytes = %d,", c_integer(a->arena, block),
          prefetches ? (int)pace : 0);
+    if (prefetches && fetches_next)
+        line(a->code, ".prefetch_after = %s,", c_integer(a->arena, weight_bytes));
     if (!prefetches)
         write_direction(a, weight_bytes);
     const int64_t steps = ceil_div(size_highest(p->depth), format->words);
-    if (!prefetches && has_cache(&target->machine) && !target->instructions->by_lanes &&
-        size_is_fixed(p->depth) && steps <= MOST_UNROLLED_STEPS &&
-        steps * height * sums_in_row(target, &a->anchor->tiling) <= MOST_UNROLLED_PRODUCTS)
+    // Only the taps of a convolution repeat such a loop often enough to repay the larger code.
+    const bool is_short =
+        !prefetches && has_cache(&target->machine) && target->lanes > 1 &&
+        !target->instructions->by_lanes && steps <= MOST_UNROLLED_STEPS &&
+        steps * height * sums_in_row(target, &a->anchor->tiling) <= MOST_UNROLLED_PRODUCTS &&
+        size_is_fixed(p->depth) && size_is_fixed(p->run) && p->has_taps;
+    use_part(a, "USES_SHORT_DEPTHS", is_short);
+    if (is_short)
         line(a->code, ".short_depth = 1,");
-    write_split(a, p, weight_bytes, panel);
+    write_split(a, p, height, weight_bytes, panel);
 }
 
 int count_batch_axes(const Anchored *a, Size *row_step) {
@@ -198,7 +221,7 @@ Product open_product(Anchored *a, bool in_lines) {
     else
         line(a->code, ".x = %s, .w = %s,", batch_pointer(a, 0), batch_pointer(a, 1));
     line(a->code, ".rows = %s, .columns = %s,", c_size(a->sizes, rows), c_size(a->sizes, columns));
-    Product p = {rows, columns, depth, rows, typical_size(depth)};
+    Product p = {rows, columns, depth, rows, typical_size(depth), false};
     const bool is_matrix = anchor->primitive == PRIM_MATMUL || is_pointwise(a, &row_step);
     use_part(a, "USES_MATRICES", is_matrix);
     if (is_matrix)

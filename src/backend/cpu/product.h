@@ -13,6 +13,7 @@ typedef struct {
     Size depth;         // Of one tap, which may be several of a convolution's own.
     Size run;           // The rows that tiles divide: all, or one line of pixels.
     int64_t row_floats; // The elements of input that a row adds to the cache.
+    bool has_taps;
 } Product;
 
 // The batch axes that cannot join the rows, because the weights differ or the input is uneven.
@@ -35,7 +36,10 @@ void write_product(Anchored *a);
 void write_format(const Anchored *a);
 void write_shared_panel(const Anchored *a);
 void write_tiles(const Anchored *a, Size run, int height, int vectors, Size columns);
-void write_split(const Anchored *a, const Product *p, int64_t weight_bytes, int panel);
+void write_split(const Anchored *a, const Product *p, int height, int64_t weight_bytes, int panel);
+// The same from the arguments of splits_columns().
+void write_splitting(const Anchored *a, Size rows, int height, int64_t few, Size columns,
+                     int panel);
 
 // For a product whose weights are panels: [batch or groups, panels, depth, panel].
 void verify_packed(const Verifier *verifier, Value node);

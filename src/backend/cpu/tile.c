@@ -51,19 +51,21 @@ double row_step_cycles(const Target *target, int vectors, int64_t rows) {
            (double)max_int(rows, 1) / target->machine.multiply_adds;
 }
 
-static bool suits_shared_panels(const Target *target, int vectors) {
+bool suits_tiles(const Target *target, int vectors, int64_t columns) {
+    const int64_t needed = max_int(ceil_div(columns, target->lanes), 1);
     const int width = vectors * target->lanes, panel = target->shared_panel;
-    return !panel || width % panel == 0 || panel % width == 0;
+    if (vectors > needed || vectors > MOST_VECTORS ||
+        (target->lanes > 1 && vectors > target->registers / 2))
+        return false;
+    return vectors == needed || !panel || width % panel == 0 || panel % width == 0;
 }
 
 int tile_vectors(const Target *target, int64_t rows, int64_t columns) {
     const int64_t needed = ceil_div(columns, target->lanes);
-    const int most =
-        target->lanes == 1 ? MOST_VECTORS : (int)min_int(MOST_VECTORS, target->registers / 2);
     int best = 1;
     double least = 0;
-    for (int vectors = 1; vectors <= most && vectors <= needed; vectors++) {
-        if (vectors < needed && !suits_shared_panels(target, vectors))
+    for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
+        if (!suits_tiles(target, vectors, columns))
             continue;
         const int height = tile_rows(target, vectors, rows);
         const int64_t whole = needed / vectors;

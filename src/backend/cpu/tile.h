@@ -16,5 +16,7 @@ double row_step_cycles(const Target *target, int vectors, int64_t rows);
 
 // A whole product in its best tile, with all its operands at hand.
 double product_cycles(const Target *target, int64_t rows, int64_t depth, int64_t columns);
+// True if a tile can be this wide.
+bool suits_tiles(const Target *target, int vectors, int64_t columns);
 
 #endif

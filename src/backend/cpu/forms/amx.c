@@ -80,7 +80,7 @@ static void write(Anchored *a) {
     line(a->code, ".block_tiles = %" PRId64 ", .prefetch_bytes = %d,", 2 * block,
          resident ? 0 : (int)ceil_div((int64_t)4 * AMX_PANEL, block));
     line(a->code, ".step_depth = %d,", amx_step_depth(p.depth.constant));
-    write_split(a, &p, weight_bytes, AMX_PANEL);
+    write_split(a, &p, AMX_SIDE, weight_bytes, AMX_PANEL);
     close_product(a, "amx_product");
     static const Permission permission = {
         "!amx_is_granted()",

@@ -18,6 +18,8 @@ static int panel_vectors(const Site *site, const Target *target) {
         const int most = rows == 1 ? 4 : target->registers > 16 || target->lanes == 1 ? 2 : 1;
         return columns > (int64_t)most / 2 * target->lanes ? most : columns > target->lanes ? 2 : 1;
     }
+    if (site->candidate && suits_tiles(target, site->candidate, columns))
+        return site->candidate;
     const int vectors = tile_vectors(target, rows, columns);
     // Multiplying int16 needs a register of its own, which a tile of three vectors lacks.
     return format == &int8_pairs && vectors == 3 && target->registers <= 16 ? 2 : vectors;

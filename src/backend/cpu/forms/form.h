@@ -27,6 +27,7 @@ typedef struct {
     const struct Narrow *narrow; // Its operands for dot products, or NULL: see narrow.h.
     // If set, the weights must be stored as for this tiling, which is another path's in this form.
     const Tiling *agreed;
+    int candidate; // Unless 0, the one to offer: a tile's vectors, or the side of a patch.
 } Site;
 
 typedef struct {
@@ -53,6 +54,10 @@ static inline const CpuForm *form_of(Value anchor) {
 // Builds the anchor in its cheapest form.
 Value choose_form(Builder *b, const CompileOptions *options, Value old, const Value *inputs,
                   bool exact);
+
+static inline bool may_offer(const Site *site, int candidate) {
+    return !site->candidate || site->candidate == candidate;
+}
 
 static inline bool is_float(const Site *site, Primitive primitive) {
     return site->old->primitive == primitive && site->old->type == TYPE_F32 && site->tuned;

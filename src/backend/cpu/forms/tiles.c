@@ -9,8 +9,13 @@ enum { MANY_ROWS = 32 };
 static double cost(const Site *site, Tiling *tiling) {
     if (!is_float(site, PRIM_MATMUL) && !is_float(site, PRIM_CONV))
         return INFINITY;
-    tiling->panel =
-        tile_vectors(site->target, likely_rows(site), site->work.columns) * site->target->lanes;
+    const Target *target = site->target;
+    const int vectors = site->candidate
+                            ? site->candidate
+                            : tile_vectors(target, likely_rows(site), site->work.columns);
+    if (!suits_tiles(target, vectors, site->work.columns))
+        return INFINITY;
+    tiling->panel = vectors * target->lanes;
     return tiled_cycles(site) + packing_cycles(site);
 }
 

@@ -79,9 +79,9 @@ static double cost(const Site *site, Tiling *tiling) {
         return INFINITY;
     const WinogradTiling small = winograd_tiling(site, sizes, 2),
                          large = winograd_tiling(site, sizes, 4),
-                         *agreed = site->agreed ? site->agreed->details : NULL,
-                         best = (agreed ? agreed->patch == 2 : small.cycles < large.cycles) ? small
-                                                                                            : large;
+                         *agreed = site->agreed ? site->agreed->details : NULL;
+    const int patch = agreed ? agreed->patch : site->candidate;
+    const WinogradTiling best = (patch ? patch == 2 : small.cycles < large.cycles) ? small : large;
     *tiling = (Tiling){&packed_floats, best.tile_vectors * site->target->lanes,
                        .growth = 100 * (best.patch + 2) * (best.patch + 2) / 9 - 100,
                        .scratch = best.scratch_floats,
@@ -180,10 +180,9 @@ void write_winograd(Anchored *a) {
     const bool prefetches = tiling.is_inline || pace <= CACHE_LINE;
     use_part(a, "USES_PREFETCHING", prefetches);
     line(a->code, ".prefetch_bytes = %d,", prefetches ? (int)pace : 0);
-    if (a->function->shared)
-        line(a->code, ".split_columns = %s < (ptrdiff_t)%" PRId64 " * parts,",
-             c_size(a->sizes, run), tiling.block);
-    write_parts(a);
+    // Threads that split the columns each transform all the inputs.
+    const int64_t few = sizes.features / (tiling.is_inline ? 32 : 8);
+    write_splitting(a, run, tiling.tile_rows, few, fixed(sizes.features), conv->tiling.panel);
     line(a->code, "},");
     line(a->code, ".images = %s, .patch = %d, .is_inline = %d, .block = %" PRId64 ",",
          c_size(a->sizes, dim_of(conv, 0)), tiling.patch, tiling.is_inline, tiling.block);

@@ -122,7 +122,7 @@ static double cost(const Site *site, Tiling *tiling) {
     double least = INFINITY;
     for (int vectors = 1; vectors <= min_int(MOST_VECTORS, target->registers / 4); vectors++) {
         const double cycles = strip_cycles(site, &t, vectors);
-        if (cycles < least && t.scratch_floats <= INT32_MAX)
+        if (cycles < least && may_offer(site, vectors) && t.scratch_floats <= INT32_MAX)
             least = cycles, best = t;
     }
     if (least < INFINITY)
@@ -221,11 +221,11 @@ static void write(Anchored *a) {
                                                       near_bytes(&a->function->target->machine) / 4;
     use_part(a, "USES_PREFETCHING", prefetches);
     line(a->code, ".prefetch_bytes = %d,", prefetches ? (int)pace : 0);
-    if (a->function->shared)
-        line(a->code,
-             ".split_columns = %s < (ptrdiff_t)%" PRId64 " * parts && %" PRId64 " >= parts,",
-             c_size(a->sizes, strips), t->block, t->features / panel);
-    write_parts(a);
+    // Threads that split the strips each transform all the weights, and the others all the inputs.
+    write_splitting(a, strips, t->lines > 1 ? 1 : t->tile_rows,
+                    t->features * t->taps_across / t->lines_in / a->function->target->lanes *
+                        t->taps,
+                    fixed(t->features), (int)panel);
     line(a->code, "},");
     write_axis(a, "along", t->axis, false);
     write_axis(a, "across", rank_of(conv) == 4 ? 1 - t->axis : -1, false);
