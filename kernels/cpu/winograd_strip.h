@@ -39,7 +39,8 @@ INLINE ptrdiff_t inputs_for(const Axis *axis, ptrdiff_t outputs) {
 
 /* The outputs of a run lie a dilation apart, so that their taps coincide. */
 INLINE ptrdiff_t runs_along(const Axis *axis, ptrdiff_t length) {
-    return (axis->count + length * axis->dilation - 1) / (length * axis->dilation) * axis->dilation;
+    const ptrdiff_t group = length * axis->dilation;
+    return axis->count / group * axis->dilation + smaller(axis->count % group, axis->dilation);
 }
 
 typedef struct {
@@ -48,8 +49,7 @@ typedef struct {
 
 INLINE OutputRun output_run(const Axis *axis, ptrdiff_t length, ptrdiff_t index) {
     const ptrdiff_t gap = axis->dilation, first = index / gap * length * gap + index % gap;
-    const OutputRun run = {
-        first, first < axis->count ? smaller((axis->count - first + gap - 1) / gap, length) : 0};
+    const OutputRun run = {first, smaller((axis->count - first + gap - 1) / gap, length)};
     return run;
 }
 
@@ -74,13 +74,11 @@ INLINE Strip strip_at(const Strips *p, ptrdiff_t index) {
                     bands = runs_along(&p->across, p->lines), image = index / patches / bands;
     const OutputRun patch = output_run(&p->along, patch_outputs(p), index % patches),
                     band = output_run(&p->across, p->lines, index / patches % bands);
-    Strip strip = {p->product.x,
-                   image * p->along.count * p->across.count +
-                       rows_apart(p, band.first, patch.first),
-                   patch.count, patch.count ? band.count : 0};
-    if (strip.lines)
-        strip.x += image * p->image_step + band.first * p->across.stride * p->across.step +
-                   patch.first * p->along.step;
+    const Strip strip = {
+        p->product.x + image * p->image_step + band.first * p->across.stride * p->across.step +
+            patch.first * p->along.step,
+        image * p->along.count * p->across.count + rows_apart(p, band.first, patch.first),
+        patch.count, band.count};
     return strip;
 }
 

@@ -46,6 +46,10 @@ static void weights_with_any_axis_too_long_are_caught(void) {
         {"amx", "x86-64-v4+amx", "amx", .bfloat16 = true},
         {"amx", "x86-64-v4+amx", "amx", .groups = 1, .bfloat16 = true},
         {"winograd", "x86-64-v3", "winograd", .groups = 1},
+        {"winograd_inline", "x86-64-v4", "winograd_inline", .groups = 1},
+        {"winograd_strips", "x86-64-v3", "winograd_strips", .groups = 1},
+        {"pairs", "x86-64-v4", "pairs", .groups = 0},
+        {"pairs", "x86-64-v4", "pairs", .groups = 1},
         {"sparse", "x86-64-v3", "sparse_rows", .groups = 0},
         {"sparse", "x86-64-v3", "sparse_columns", .groups = 0},
     };

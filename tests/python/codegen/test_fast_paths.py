@@ -195,3 +195,46 @@ def test_a_trip_through_bfloat16_rounds_every_tie_and_keeps_every_nan(tmp_path, 
     found = m.run("--target", target)[y]
     np.testing.assert_array_equal(found, expected)
     assert (np.signbit(found) == np.signbit(x)).all()
+
+
+def test_rows_that_are_gathered_many_times_are_multiplied_once(tmp_path):
+    m = Model(tmp_path)
+    nodes, edges = m.input(m.normal(10, 24)), m.input(m.normal(35, 9))
+    ends = [m.input(m.random.integers(-10, 10, 35)) for _ in range(2)]
+    parts = [m.node("Gather", nodes, end, shown=False) for end in ends]
+    joined = m.node("Concat", parts[0], edges, parts[1], axis=1, shown=False)
+    m.node("Gemm", joined, m.normal(40, 57), m.normal(40), transB=1)
+    m.node("MatMul", parts[0], m.normal(24, 33))
+    plan = schedule(m)
+    assert (plan.count("matmul [10, 40]"), plan.count("matmul [10, 33]")) == (2, 1)
+    m.check(m.by_onnxruntime())
+    m.feeds[ends[1]][7] = 10
+    assert "out of range" in m.error()
+
+
+@pytest.mark.parametrize("flaw", [0, np.inf])
+def test_a_one_hot_product_looks_its_rows_up_unless_a_weight_is_not_finite(tmp_path, flaw):
+    m = Model(tmp_path)
+    w = m.normal(20, 48)
+    w[3, 5] += flaw
+    positions = m.input(np.int32([[0, 19, 20, -1, 3], [7, 2**31 - 1, -(2**31), 7, -20]])[..., None])
+    hot = m.node("Equal", positions, np.arange(20, dtype=np.int32), shown=False)
+    m.node("MatMul", m.node("Cast", hot, to=1, shown=False), w)
+    assert ("matmul" in schedule(m, "--target", "x86-64-v3")) == bool(flaw)
+    m.check(m.by_onnxruntime())
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3+vnni", "x86-64-v4+vnni"])
+def test_depthwise_bytes_take_four_lines_at_once_on_x86(tmp_path, target):
+    require(target)
+    m = Model(tmp_path)
+    for shape, taps, zero, window in [
+        ((1, 21, 9, 19), (3, 3), u8(131), {"pads": [1, 1, 1, 1]}),
+        ((2, 8, 6, 11), (5, 5), i8(-7), {"pads": [6, 2, 0, 3], "strides": [2, 2]}),
+        ((1, 35, 7, 4), (2, 9), i8(0), {"pads": [1, 4, 3, 4], "dilations": [3, 1]}),
+    ]:
+        x, w = m.input(m.integers(zero.dtype, *shape)), m.integers(i8, shape[1], 1, *taps)
+        m.node("ConvInteger", x, w, zero, group=shape[1], **window)
+    m.check(m.by_onnxruntime(), flags=("--target", target))
+    tempra(tmp_path, "compile", "net.onnx", "-o", ".", "--target", target)
+    assert (tmp_path / "net.c").read_text().count(".quads = 1") == 3

@@ -34,11 +34,12 @@ def hidden(m, kind, *operands, **attributes):
 
 def assert_no_floats(m, *flags):
     onnx.save(m.proto(), m.folder / "net.onnx")
+    flags = flags or ("--target", "x86-64-v3")  # AVX-512 spells the same integers in floats.
     lines = tempra(m.folder, "compile", "net.onnx", "--dump", "prepare", *flags).stdout.splitlines()
     assert not [line for line in lines if ": float" in line and " constant " not in line]
 
 
-def every_sum(folder, scales, zero):
+def every_sum(folder, scales, zero, *flags):
     """Requantises each integer from -64516 to 64515, with each scale."""
     sums = np.arange(-127 * 508, 127 * 508)
     quotient = sums // 127
@@ -51,7 +52,7 @@ def every_sum(folder, scales, zero):
     limits = np.iinfo(zero.dtype)
     exact = sums[:, None] * f32(scales).astype(np.float64)
     rounded = [np.clip(np.rint(y) + zero, limits.min, limits.max) for y in (f32(exact), exact)]
-    return next(iter(m.run().values())), *rounded, exact
+    return next(iter(m.run(*flags).values())), *rounded, exact
 
 
 def test_steps_lie_where_float32_has_them_or_else_where_exact_arithmetic_does(tmp_path):
@@ -61,6 +62,17 @@ def test_steps_lie_where_float32_has_them_or_else_where_exact_arithmetic_does(tm
     assert np.abs(found - in_float32).max() <= 1
     assert (np.abs(exact[wrong] % 1 - 0.5) < 2**-12).all()
     assert wrong.any(axis=0).sum() < (in_exact != in_float32).any(axis=0).sum() / 2
+
+
+@pytest.mark.parametrize("zero", [i8(-20), u8(3)])
+def test_lines_in_floats_give_the_bytes_of_fixed_point_for_every_sum(tmp_path, zero):
+    flags = need("x86-64-v4")
+    scales = np.exp(np.random.default_rng(1).uniform(np.log(5e-5), np.log(0.05), 45))
+    in_floats = every_sum(tmp_path, scales, zero, *flags)[0]
+    assert (
+        "FLOOR_LINE" in tempra(tmp_path, "compile", "net.onnx", "--dump", "prepare", *flags).stdout
+    )
+    np.testing.assert_array_equal(in_floats, every_sum(tmp_path, scales, zero, "--target", "c")[0])
 
 
 @pytest.mark.parametrize("zero", [i8(-3), u8(128)])

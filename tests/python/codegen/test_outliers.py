@@ -30,18 +30,18 @@ def assert_is_sum(actual, wanted, scale, label=""):
         )
 
 
-def convolve(x, w, pads):
+def convolve(x, w, pads, stride=1):
     x = np.pad(x.astype(float), [(0, 0), (0, 0), pads[::2], pads[1::2]])
-    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3))
     with np.errstate(all="ignore"):
-        return np.einsum("nchwij,fcij->nfhw", windows, w.astype(float))
+        return np.einsum("nchwij,fcij->nfhw", windows[:, :, ::stride, ::stride], w.astype(float))
 
 
-def assert_is_convolution(actual, x, w, pads):
+def assert_is_convolution(actual, x, w, *how):
     """An ordinary input leaves a rounding error even under a zero weight. An outlier may not."""
     ordinary = np.where(np.abs(x) < 10, np.abs(x), 0)
-    scale = convolve(np.abs(x), np.abs(w) + (w != 0) / 16, pads)
-    assert_is_sum(actual, convolve(x, w, pads), scale + convolve(ordinary, w * 0 + 1 / 16, pads))
+    scale = convolve(np.abs(x), np.abs(w) + (w != 0) / 16, *how)
+    assert_is_sum(actual, convolve(x, w, *how), scale + convolve(ordinary, w * 0 + 1 / 16, *how))
 
 
 def images_with_outliers(m, channels, height, width):
@@ -57,17 +57,41 @@ def images_with_outliers(m, channels, height, width):
     return x
 
 
+@pytest.mark.parametrize("variant", ["winograd", "winograd_inline"])
 @pytest.mark.parametrize("target", TARGETS)
-def test_winograd_keeps_an_outlier_within_its_windows(tmp_path, target):
+def test_winograd_keeps_an_outlier_within_its_windows(tmp_path, target, variant):
     m = Model(tmp_path)
     cases = []
     for shape, features, pads in [((19, 13, 15), 21, [1, 1, 1, 1]), ((5, 2, 3), 40, [3, 0, 1, 2])]:
         x, w = images_with_outliers(m, *shape), m.normal(features, shape[0], 3, 3) / 16
         w[0, :, 1] = w[1, :, :, 1] = w[2, :, 1, 1] = w[3] = 0
         cases.append((m.node("Conv", m.input(x), w, pads=pads), x, w, pads))
-    results = m.run(*flags_for(target, "--variant", "winograd", "--threads", "3"))
+    results = m.run(*flags_for(target, "--variant", variant, "--threads", "3"))
     for name, x, w, pads in cases:
         assert_is_convolution(results[name], x, w, pads)
+
+
+@pytest.mark.parametrize(
+    ("target", "variant"),
+    [("native", "winograd_strips"), ("c", "winograd_strips"), ("native", "pairs")],
+)
+def test_padded_weights_and_patches_in_a_line_keep_an_outlier_too(tmp_path, target, variant):
+    m = Model(tmp_path)
+    cases = []
+    for shape, taps, pads, stride in [
+        ((19, 4, 15), (1, 3), [0, 1, 0, 1], 1),
+        ((5, 9, 14), (5, 5), [2, 2, 2, 2], 1),
+        ((3, 13, 23), (7, 7), [3, 3, 3, 3], 2),
+    ]:
+        x, w = images_with_outliers(m, *shape), m.normal(21, shape[0], *taps) / 16
+        w[0, :, :, 1] = w[1, :, :, -2:] = w[3] = 0
+        y = m.node("Conv", m.input(x), w, pads=pads, strides=[stride] * 2)
+        cases.append((y, x, w, pads, stride))
+    flags = flags_for(target, "--variant", variant)
+    results, alone = m.run(*flags, "--threads", "3"), m.run(*flags)
+    for name, *case in cases:
+        assert_is_convolution(results[name], *case)
+        np.testing.assert_array_equal(results[name], alone[name])
 
 
 @pytest.mark.parametrize("target", TARGETS)

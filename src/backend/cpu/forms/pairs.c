@@ -6,10 +6,10 @@
 enum { MOST_HALVES = 5, GATHERING_CYCLES = 2 };
 
 // An odd number of channels is paired across the taps of a line.
-static int64_t run_of_floats(const Site *site) {
-    const int64_t channels = dim_of(site->w, -2).constant;
-    const bool merges = site->old->primitive == PRIM_CONV && channels % 2;
-    return merges ? channels * site->old->windows[rank_of(site->old) - 3].taps.constant : channels;
+static int64_t run_of_floats(Value anchor, Value x) {
+    const int64_t channels = dim_of(x, -1).constant;
+    const bool merges = anchor->primitive == PRIM_CONV && channels % 2;
+    return merges ? channels * anchor->windows[rank_of(anchor) - 3].taps.constant : channels;
 }
 
 static double cost(const Site *site, Tiling *tiling) {
@@ -18,10 +18,12 @@ static double cost(const Site *site, Tiling *tiling) {
     const Work work = site->work;
     if (!target->instructions->float_pairs ||
         !(is_float(site, PRIM_CONV) || is_float(site, PRIM_MATMUL)) || work.groups > 1 ||
-        !work.depth || !work.columns || !shared_weights(old, site->w) ||
+        !size_is_fixed(dim_of(site->x, -1)) || !work.depth || !work.columns ||
+        !shared_weights(old, site->w) ||
         before_widening(site->b, shared_weights(old, site->w))->type != TYPE_F32)
         return INFINITY;
-    const int64_t halves = ceil_div(2 * work.columns, target->lanes), run = run_of_floats(site);
+    const int64_t halves = ceil_div(2 * work.columns, target->lanes),
+                  run = run_of_floats(site->old, site->x);
     if (halves > MOST_HALVES || (run > dim_of(site->w, -2).constant &&
                                  !size_is(old->windows[rank_of(old) - 3].dilation, 1)))
         return INFINITY;
@@ -35,7 +37,7 @@ static double cost(const Site *site, Tiling *tiling) {
 
 static Value build(const Site *site, Node node) {
     Builder *b = site->b;
-    const int64_t run = run_of_floats(site), columns = site->work.columns,
+    const int64_t run = run_of_floats(site->old, site->x), columns = site->work.columns,
                   panel = round_up(columns, site->target->lanes / 2);
     const Size runs = fixed(site->work.depth / run), steps = size_times(runs, ceil_div(run, 2));
     Value x = site->x, w = shared_weights(site->old, site->w);
@@ -55,8 +57,14 @@ static Value build(const Site *site, Node node) {
 }
 
 static void verify(const Verifier *verifier, Value node) {
-    const Value w = node->inputs[1];
-    EXPECT(w->type == TYPE_F32 && node->inputs[0]->type == TYPE_F32 && rank_of(w) == 2);
+    const Value x = node->inputs[0], w = node->inputs[1];
+    const int spatial = node->primitive == PRIM_CONV ? rank_of(node) - 2 : 0;
+    const int64_t run = run_of_floats(node, x);
+    Size depth = dim_of(x, -1);
+    for (int i = 0; i < spatial; i++)
+        depth = size_mul(depth, node->windows[i].taps);
+    EXPECT(w->type == TYPE_F32 && x->type == TYPE_F32 && rank_of(w) == 2);
+    EXPECT(size_is(dim_of(w, 0), depth.constant / run * ceil_div(run, 2)));
     EXPECT(size_is(dim_of(w, 1), 2 * (int64_t)node->tiling.shared_panel) &&
            size_at_most(dim_of(node, -1), fixed(node->tiling.shared_panel)));
 }

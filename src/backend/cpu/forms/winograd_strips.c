@@ -26,7 +26,9 @@ static Size count_across(Value conv, int axis) {
 }
 
 static Size runs_of(Size count, Window window, int64_t length) {
-    return size_mul(size_ceil_div(count, size_times(window.dilation, length)), window.dilation);
+    const Size group = size_times(window.dilation, length);
+    return size_add(size_mul(size_div(count, group), window.dilation),
+                    size_min(size_mod(count, group), window.dilation));
 }
 
 static bool find_axis(const Site *site, StripTiling *t) {
@@ -117,6 +119,9 @@ static double cost(const Site *site, Tiling *tiling) {
     StripTiling t = {0}, best;
     if (!is_float(site, PRIM_CONV) || !find_axis(site, &t) ||
         !(suits_winograd(site) || wants_variant(site->options, "winograd_strips")))
+        return INFINITY;
+    // A stream's block may be one sample, for which all the weights would be transformed.
+    if (site->b->module->states.count && !shape_is_fixed(site->old->shape))
         return INFINITY;
     choose_lines(site, &t);
     double least = INFINITY;
