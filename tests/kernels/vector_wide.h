@@ -169,6 +169,8 @@ static inline vbyte vnarrow_to_bytes(vint x) {
     return __builtin_convertvector(x, vbyte);
 }
 
+#include "kernels/vector/powers.h"
+
 #include "kernels/vector/gnu.h"
 
 #include "kernels/vector/generic.h"
