@@ -36,9 +36,10 @@ static void write_convolution(const Anchored *a, Product *p, bool in_lines) {
         reach *= min_int(typical_size(a->anchor->windows[i].stride),
                          a->anchor->windows[i].taps.constant);
     }
-    // Pairs of an odd number of channels were packed that way, for an input that is dense and
-    // padded.
-    const bool must_merge = a->anchor->tiling.format == &float_pairs && depth.constant % 2;
+    // Pairs of an odd number of channels run across a line's taps, if it has several. The input was
+    // then made dense and padded.
+    const bool must_merge =
+        a->anchor->tiling.format == &float_pairs && depth.constant % 2 && across.taps.constant > 1;
     const bool merged =
         must_merge ||
         (!reaches_outside(a, last) &&

@@ -238,3 +238,14 @@ def test_depthwise_bytes_take_four_lines_at_once_on_x86(tmp_path, target):
     m.check(m.by_onnxruntime(), flags=("--target", target))
     tempra(tmp_path, "compile", "net.onnx", "-o", ".", "--target", target)
     assert (tmp_path / "net.c").read_text().count(".quads = 1") == 3
+
+
+def test_strips_skip_the_inputs_that_a_transposed_convolution_crops(tmp_path):
+    m = Model(tmp_path)
+    for shape, taps, window in [
+        ((1, 5, 30), (5,), {"pads": [6, 0]}),
+        ((1, 5, 9, 11), (2, 5), {"pads": [3, 1, 0, 2]}),
+        ((1, 5, 21), (8,), {"pads": [9, 9], "strides": [2]}),
+    ]:
+        m.node("ConvTranspose", m.input(m.normal(*shape)), m.normal(5, 7, *taps) / 4, **window)
+    m.check(m.by_onnxruntime(), flags=("--variant", "winograd_strips", "--verify"))

@@ -151,6 +151,11 @@ static Value build(const Site *site, Node node) {
     Window windows[MAX_RANK];
     Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     find_padding(site->old, site->x, before + 1, after + 1, windows);
+    // The kernel's first tap is the first input, so negative padding crops.
+    for (int i = 0; i < rank_of(&node) - 2; i++) {
+        before[i + 1] = site->old->windows[i].before;
+        windows[i].before = fixed(0);
+    }
     const int64_t stride = windows[t->axis].stride.constant;
     const int axis = t->axis + 1;
     const Size length = size_plus(dim_of(&node, axis), t->taps - 1);
@@ -182,6 +187,7 @@ static void verify(const Verifier *verifier, Value node) {
     EXPECT(shape_equal(node->inputs[1]->shape,
                        SHAPE(size_ceil_div(fixed(t->features), panel),
                              fixed(t->taps * t->taps_across * t->depth), panel)));
+    EXPECT(size_is(node->windows[0].before, 0) && size_is(node->windows[spatial - 1].before, 0));
     EXPECT(node->inputs[0]->type == TYPE_F32 &&
            node->inputs[1]->type == node->tiling.format->weights);
 }
