@@ -64,6 +64,17 @@ portable() {
         --runner "qemu-x86_64 -cpu qemu64"
 }
 
+# It interprets the kernels, and would take seconds over most shapes of the table.
+under_oclgrind() {
+    local runner=(--target opencl --runner "$root/tests/kernels/run_oclgrind")
+    check "a sample of backend cases under Oclgrind" "${backend[@]}" --sample 100 "${runner[@]}"
+    check "small shapes under Oclgrind, in groups of 64" "${runner[@]}" --device-limit threads=64 \
+        'gemm[17x5x19-f32-bias-relu-free-const]' 'gemm[3x5x400-f32]' \
+        'gemm[5x9x7-f32-const-quantised]' 'conv[1x30x3x3-o5-k3-p1-f32-bias-free-const]' \
+        'conv[1x3x5x4-o6-k3-s2-p1-f32]' 'depthwise[1x5x6x7-k3-p1-f32-const-large_tiles]' \
+        'attention[1x5x9x8x66-f32-causal]'
+}
+
 # The newest onnx has an environment of its own, which borrows whatever else it can from PYTHON's.
 generate_newest_cases() {
     local purelib='import sysconfig; print(sysconfig.get_path("purelib"))'
@@ -142,10 +153,7 @@ full() {
     check_gradients "a sample of gradients on other targets" "${backend[@]}" "$shapes" --sample 160 \
         --target "c;x86-64-v3;aarch64;cortex-m4"
     check "a sample on OpenCL" "${backend[@]}" "$shapes" --sample 50 --target opencl
-    local oclgrind=(--target opencl --runner "$root/tests/kernels/run_oclgrind")
-    check "a sample of backend cases under Oclgrind" "${backend[@]}" --sample 100 "${oclgrind[@]}"
-    check "a sample of shapes under Oclgrind, in groups of 64" "$shapes" --sample 50 "${oclgrind[@]}" \
-        --device-limit threads=64
+    under_oclgrind
     check_gradients "a sample of gradients on OpenCL" "$shapes" --sample 120 --target opencl
     if [ "$(uname -m)" = x86_64 ]; then
         check "the largest tiles of CUDA, on a stand-in" "$shapes" -k large_tiles --sample 2 \

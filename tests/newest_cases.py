@@ -74,6 +74,8 @@ def gguf_case(name, weights, size):
 
 def gguf_cases():
     """One for each row of the table in the operator's specification."""
+    if not onnx.defs.has("DequantizePacked"):  # bench/gpu.py may come with an earlier onnx.
+        return []
     table = onnx.defs.get_schema("DequantizePacked").doc
     rows = re.findall(r"\| (gguf:\w+) \| \w+ \| (\d+) \| (\d+) \|", table)
     assert rows, "the specification's table has changed its layout"
