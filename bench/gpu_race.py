@@ -85,7 +85,7 @@ class Compiled:
         if status:
             raise RuntimeError(f"status {status}: {self.library.race_log().decode()}")
 
-    def __call__(self) -> None:
+    def run(self) -> None:
         stream = torch.cuda.current_stream().cuda_stream if self.x.is_cuda else 0
         self.call("race_run", stream, self.x.data_ptr(), self.y.data_ptr())
 
@@ -126,14 +126,14 @@ def median_seconds(runs: list[Callable[[], object]], on_gpu: bool) -> list[float
 def race(folder: Path, model: torch.nn.Module, x: torch.Tensor) -> tuple[float, float, float]:
     """Returns Tempra's seconds, PyTorch's, and the difference of their outputs."""
     model = model.to(x.device)
-    peers = [lambda: model(x)]
+    peers: list[Callable[[], object]] = [lambda: model(x)]
     if x.dim() == 4:
         layout = {"memory_format": torch.channels_last}
         turned, pixels = copy.deepcopy(model).to(**layout), x.contiguous(**layout)
         peers.append(lambda: turned(pixels))
     expected = model(x)
     compiled = Compiled(folder, x, expected)
-    runs = [captured(run, x.is_cuda) for run in (compiled, *peers)]
+    runs = [captured(run, x.is_cuda) for run in (compiled.run, *peers)]
     compiled.y.fill_(torch.nan)  # So that the outputs are those of a replay.
     ours, *theirs = median_seconds(runs, x.is_cuda)
     difference = float((compiled.y - expected).abs().max() / expected.abs().max())

@@ -160,7 +160,8 @@ const tempra_tensor *stream_read(Arena *arena, const Stream *stream, size_t *cou
     if (state && !stream->words[STATE_MARK])
         fail(arena_errors(arena), ERROR_RUN,
              "the state is lost, since a run has failed in the middle of changing it");
-    fetch(arena_errors(arena), stream);
+    if (state)
+        fetch(arena_errors(arena), stream);
     *count = state ? (size_t)state->count : 0;
     tempra_tensor *tensors = NEW_ARRAY(arena, tempra_tensor, *count);
     for (int i = 0; i < (int)*count; i++) {

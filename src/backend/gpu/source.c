@@ -185,8 +185,8 @@ static void write_kernels(const Program *program, const KernelSet *kernels, cons
 #define SHARED_FIELDS \
     .loads = true, .advice = advice, \
     .workspace_note = "The workspace may have any contents.", \
-    .run_note = "Queues a run, and neither allocates nor waits. Tensors are on the device, " \
-                "dense and row-major, and outputs must overlap nothing.", \
+    .run_note = "Queues a run. It never allocates, and without state never waits. Tensors are " \
+                "on the device, dense and row-major, and outputs must overlap nothing.", \
     .supported_note = "Whether there is a device.", \
     .write_statuses = write_gpu_statuses, .open_context = open_gpu_context, \
     .close_context = close_gpu_context, .write_preamble = write_preamble, .supported = supported, \

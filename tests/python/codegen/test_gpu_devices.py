@@ -18,6 +18,12 @@ OPENCL = "--target", "opencl"
 f32 = np.float32
 
 
+@pytest.fixture(autouse=True)
+def without_leak_checks(monkeypatch):
+    """PoCL keeps its compiler's memory to the end."""
+    monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")
+
+
 @pytest.fixture
 def m(tmp_path):
     return Model(tmp_path)

@@ -20,7 +20,9 @@ def m(tmp_path):
 
 
 @pytest.fixture(params=["opencl", "cuda"])
-def target(request):
+def target(request, monkeypatch):
+    if request.param == "opencl":  # PoCL keeps its compiler's memory to the end.
+        monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")
     (need_opencl if request.param == "opencl" else need_mock)()
     return ["--target", request.param, *(["--cc", MOCK] if request.param == "cuda" else [])]
 
