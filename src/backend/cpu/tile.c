@@ -60,19 +60,41 @@ bool suits_tiles(const Target *target, int vectors, int64_t columns) {
     return vectors == needed || !panel || width % panel == 0 || panel % width == 0;
 }
 
-int tile_vectors(const Target *target, int64_t rows, int64_t columns) {
-    const int64_t needed = ceil_div(columns, target->lanes);
+// A step of all the tiles in a panel. One that does not stay in the first cache is read again for
+// each, which low tiles have too little arithmetic to hide. It should also leave room in the second
+// for the inputs and for the next panel.
+static double panel_cycles(const Target *target, int64_t rows, int height, int64_t vectors,
+                           int64_t depth) {
+    const Machine *machine = &target->machine;
+    const double bytes = 4 * (double)vectors * target->lanes, panel = bytes * (double)depth;
+    const double reading = !has_cache(machine) || 2 * panel <= (double)machine->l1_bytes ? 0
+                           : 2 * panel <= (double)machine->l2_bytes ? bytes / machine->l2_rate
+                                                                    : 2 * bytes / machine->l2_rate;
+    const int64_t whole = rows / height, rest = rows % height;
+    return (double)whole *
+               overlapped(tile_cost(machine, height, vectors) / machine->multiply_adds, reading) +
+           (rest ? overlapped(tile_cost(machine, rest, vectors) / machine->multiply_adds, reading)
+                 : 0);
+}
+
+static double step_cycles(const Target *target, int64_t rows, int64_t depth, int64_t columns,
+                          int vectors) {
+    const int64_t needed = ceil_div(columns, target->lanes), whole = needed / vectors;
+    const int height = tile_rows(target, vectors, rows);
+    return (double)whole * panel_cycles(target, rows, height, vectors, depth) +
+           panel_cycles(target, rows, height, needed % vectors, depth);
+}
+
+int tile_vectors(const Target *target, int64_t rows, int64_t depth, int64_t columns) {
     int best = 1;
     double least = 0;
     for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
         if (!suits_tiles(target, vectors, columns))
             continue;
-        const int height = tile_rows(target, vectors, rows);
-        const int64_t whole = needed / vectors;
-        // A narrower last panel doubles a kernel's code, and the time to build it.
-        const double cost = ((double)whole * panel_cost(target, rows, height, vectors) +
-                             panel_cost(target, rows, height, needed % vectors)) *
-                            (needed % vectors ? 1.015 : 1);
+        // A narrower last panel doubles a kernel's code, and the time to build it. One row reads
+        // each weight once, whatever its tile.
+        const double cost = step_cycles(target, rows, rows > 1 ? depth : 0, columns, vectors) *
+                            (ceil_div(columns, target->lanes) % vectors ? 1.015 : 1);
         if (vectors == 1 || cost < least) {
             best = vectors;
             least = cost;
@@ -82,7 +104,6 @@ int tile_vectors(const Target *target, int64_t rows, int64_t columns) {
 }
 
 double product_cycles(const Target *target, int64_t rows, int64_t depth, int64_t columns) {
-    const int vectors = tile_vectors(target, rows, columns);
-    const double panels = (double)ceil_div(columns, target->lanes) / vectors;
-    return row_step_cycles(target, vectors, rows) * (double)rows * (double)depth * panels;
+    const int vectors = tile_vectors(target, rows, depth, columns);
+    return step_cycles(target, rows, 0, columns, vectors) * (double)depth;
 }

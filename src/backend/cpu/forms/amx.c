@@ -9,7 +9,7 @@
 
 enum {
     START_CYCLES = 600, // Asking the system, and shaping the registers.
-    PAIR_CYCLES = 120,  // Clearing and storing the sums of two tiles.
+    PAIR_CYCLES = 40,   // What the epilogue does not hide of storing the sums of two tiles.
     LEAST_STEP_CYCLES = 64,
     ROW_CYCLES = 2, // Loading one row of a tile.
 };

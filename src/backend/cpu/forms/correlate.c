@@ -42,7 +42,7 @@ static void write(Anchored *given) {
         node->as.groups == 1 && !reaches_outside(&a, last) &&
         size_is(size_mul(operand_access(&a, 0).strides[last + 1], across.dilation), depth);
     depth *= merged ? across.taps.constant : 1;
-    const int vectors = tile_vectors(target, depth, features);
+    const int vectors = tile_vectors(target, depth, 0, features);
     const int64_t line_bytes =
         4 * typical_size(dim_of(g, -2)) *
         ((int64_t)vectors * target->lanes + dim_of(node->inputs[0], -1).constant);

@@ -3,7 +3,7 @@
 // is padding meets an input, so a NaN goes only where it should.
 #include "backend/cpu/product.h"
 
-enum { MOST_HALVES = 5, GATHERING_CYCLES = 2 };
+enum { MOST_HALVES = 5, GATHERING_CYCLES = 4 };
 
 // An odd number of channels is paired across the taps of a line.
 static int64_t run_of_floats(Value anchor, Value x) {
@@ -24,8 +24,9 @@ static double cost(const Site *site, Tiling *tiling) {
         return INFINITY;
     const int64_t halves = ceil_div(2 * work.columns, target->lanes),
                   run = run_of_floats(site->old, site->x);
-    if (halves > MOST_HALVES || (run > dim_of(site->w, -2).constant &&
-                                 !size_is(old->windows[rank_of(old) - 3].dilation, 1)))
+    if (halves > MOST_HALVES || halves % 2 == 0 ||
+        (run > dim_of(site->w, -2).constant &&
+         !size_is(old->windows[rank_of(old) - 3].dilation, 1)))
         return INFINITY;
     const int64_t vectors = ceil_div(halves, 2), steps = work.depth / run * ceil_div(run, 2);
     *tiling = (Tiling){&float_pairs, .panel = (int32_t)vectors * target->lanes};

@@ -10,9 +10,9 @@ static double cost(const Site *site, Tiling *tiling) {
     if (!is_float(site, PRIM_MATMUL) && !is_float(site, PRIM_CONV))
         return INFINITY;
     const Target *target = site->target;
-    const int vectors = site->candidate
-                            ? site->candidate
-                            : tile_vectors(target, likely_rows(site), site->work.columns);
+    const int vectors = site->candidate ? site->candidate
+                                        : tile_vectors(target, likely_rows(site), site->work.depth,
+                                                       site->work.columns);
     if (!suits_tiles(target, vectors, site->work.columns))
         return INFINITY;
     tiling->panel = vectors * target->lanes;

@@ -10,8 +10,15 @@ static double cost(const Site *site, Tiling *tiling) {
         return INFINITY;
     tiling->format = &unpacked_floats;
     tiling->panel =
-        tile_vectors(site->target, site->work.rows, site->work.columns) * site->target->lanes;
-    return tiled_cycles(site) + packing_cycles(site) * (double)site->work.rows / FEW_ROWS;
+        tile_vectors(site->target, site->work.rows, site->work.depth, site->work.columns) *
+        site->target->lanes;
+    // A small matrix stays in the first cache after the first of them.
+    const bool stays =
+        size_is_fixed(shape_span(site->w->shape, rank_of(site->w) - 2, rank_of(site->w))) &&
+        8 * (double)site->work.depth * (double)site->work.columns <=
+            (double)site->target->machine.l1_bytes;
+    const double passes = (double)site->work.rows / FEW_ROWS;
+    return tiled_cycles(site) + packing_cycles(site) * (stays ? fmin(passes, 0.5) : passes);
 }
 
 static Value build(const Site *site, Node node) {

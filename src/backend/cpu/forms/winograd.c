@@ -58,7 +58,7 @@ double transform_cycles(const Target *target, const WinogradTiling *t) {
 static WinogradTiling winograd_tiling(const Site *site, ConvSizes sizes, int patch) {
     const Target *target = site->target;
     WinogradTiling t = winograd_patches(sizes, patch);
-    t.tile_vectors = tile_vectors(target, t.patches, sizes.features);
+    t.tile_vectors = tile_vectors(target, t.patches, sizes.channels, sizes.features);
     t.tile_rows = tile_rows(target, t.tile_vectors, t.patches);
     const int64_t weight_bytes = position_count(&t) * sizes.channels * sizes.features * 4,
                   blocks = winograd_blocks(target, &t, weight_bytes);

@@ -33,7 +33,7 @@ static double cost(const Site *site, Tiling *tiling) {
         max_int(sizes.images * ceil_div(sizes.height, 4) * ceil_div(sizes.width, 4), 1);
     const int64_t blocks = ceil_div(patches, MOST_SUMMED_PATCHES);
     CorrelationTiling t = {.sizes = sizes,
-                           .tile_vectors = tile_vectors(target, sizes.channels, sizes.features),
+                           .tile_vectors = tile_vectors(target, sizes.channels, 0, sizes.features),
                            .block = MOST_SUMMED_PATCHES,
                            .row_step = odd_lines(sizes.channels)};
     t.tile_rows = tile_rows(target, t.tile_vectors, sizes.channels);

@@ -4,9 +4,9 @@
 #include "backend/cpu/forms/winograd.h"
 
 enum {
-    POSITIONS = 6,       // Along one axis.
-    SPARE_REGISTERS = 8, // For three taps, their combinations and the points.
-    TRANSFORM_STEPS = 13,
+    POSITIONS = 6,        // Along one axis.
+    SPARE_REGISTERS = 8,  // For three taps, their combinations and the points.
+    TRANSFORM_STEPS = 21, // Fitted: twelve are arithmetic, and each multiply-add loads its input.
 };
 
 static double cost(const Site *site, Tiling *tiling) {
