@@ -13,8 +13,10 @@
      vsqrt, vfloor, vceil, vround   vround takes ties to even
      vscale(x, n)                   x * 2^n, rounded once, for x near 1 and a whole n up to 250
      vsplit_power(x, factor, &p)    the multiple n of 1 / POWER_STEPS nearest to x * factor, from
-   -126 to 128; p becomes 2^n vload_float16, vstore_float16 vwiden_bytes, vwiden_shorts    to a
-   vint, for generic.h vnarrow_to_bytes, _to_shorts   the low bits of each lane, for generic.h
+                                    -126 to 128; p becomes 2^n
+     vload_float16, vstore_float16
+     vwiden_bytes, vwiden_shorts    to a vint, for generic.h
+     vnarrow_to_bytes, _to_shorts   the low bits of each lane, for generic.h
      vmax_integer, vmin_integer
      vmultiply_high(a, b)           (a * b + 2^31) >> 32, in exact arithmetic
      vmultiply_shorts(sum, a, b)    adds a * b, for lanes whose values fit in an int16

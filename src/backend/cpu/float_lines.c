@@ -76,8 +76,10 @@ static int64_t height_above(const int64_t *c, int64_t sum, int64_t result) {
 static bool is_plain_line(const int64_t *c, Range range) {
     bool plain = c[MULTIPLIER] >= 0 && c[LEFT] >= 0 && c[LEFT] < 32 && c[SHIFT] >= 0 &&
                  c[SHIFT] < 32 && c[LOWEST] <= c[HIGHEST] && c[HIGHEST] - c[LOWEST] <= UINT8_MAX;
-    for (int end = 0; end < 2 && plain; end++) {
-        const double sum = (double)((end ? range.highest : range.lowest) + c[BIAS]),
+    // Each end of the range is measured against each end of the results.
+    for (int corner = 0; corner < 4 && plain; corner++) {
+        const int end = corner / 2;
+        const double sum = (double)((corner % 2 ? range.highest : range.lowest) + c[BIAS]),
                      shifted = ldexp(sum, (int)c[LEFT]) + (double)c[INNER],
                      total = ldexp(shifted * (double)c[MULTIPLIER], -32) + (double)c[OUTER],
                      step = ldexp((double)c[end ? HIGHEST : LOWEST] + end, (int)c[SHIFT]);
