@@ -220,7 +220,8 @@ Product open_product(Anchored *a, bool in_lines) {
         line(a->code, ".x = %s + group * %s, .w = p1 + group * %s,", batch_pointer(a, 0),
              c_size(a->sizes, depth), c_size(a->sizes, operand_access(a, 1).strides[0]));
     else
-        line(a->code, ".x = %s, .w = %s,", batch_pointer(a, 0), batch_pointer(a, 1));
+        line(a->code, ".x = %s, .w = %s,", batch_pointer(a, 0),
+             form_of(anchor)->is_compressed ? "p1" : batch_pointer(a, 1));
     line(a->code, ".rows = %s, .columns = %s,", c_size(a->sizes, rows), c_size(a->sizes, columns));
     Product p = {rows, columns, depth, rows, typical_size(depth), false};
     const bool is_matrix = anchor->primitive == PRIM_MATMUL || is_pointwise(a, &row_step);

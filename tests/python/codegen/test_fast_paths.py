@@ -249,3 +249,12 @@ def test_strips_skip_the_inputs_that_a_transposed_convolution_crops(tmp_path):
     ]:
         m.node("ConvTranspose", m.input(m.normal(*shape)), m.normal(5, 7, *taps) / 4, **window)
     m.check(m.by_onnxruntime(), flags=("--variant", "winograd_strips", "--verify"))
+
+
+def test_pairs_have_the_same_weights_for_each_batch_of_scattered_rows(tmp_path):
+    require("x86-64-v3")
+    m = Model(tmp_path)
+    x = m.input(m.normal(3, 9, 17))
+    m.node("MatMul", m.node("Slice", x, [2], [7], [1], shown=False), m.normal(17, 4))
+    m.node("MatMul", m.node("Expand", x, [2, 3, 9, 17], shown=False), m.normal(17, 12))
+    m.check(m.by_onnxruntime(), flags=("--target", "x86-64-v3", "--variant", "pairs"))
