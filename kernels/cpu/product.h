@@ -17,13 +17,18 @@ INLINE void multiply_rows(const Product *p, Sums sums, const float *const *input
     OPAQUE(cursor->weights);
     OPAQUE(cursor->ahead);
     ptrdiff_t first = 0;
+#if USES_FLOAT_PAIRS
+    if (p->format == WEIGHTS_FLOAT_PAIRS) {
+        multiply_by_pairs(p, sums.real, inputs, cursor, rows);
+        return;
+    }
+#endif
 #if USES_SHORT_DEPTHS
     /* A loop of a few steps would spend more on itself than on its sums. */
     if (p->short_depth) {
         EACH(k, depth / step_floats(p))
             multiply_once(p, sums, k % sets, inputs, k * step_floats(p), cursor, rows, vectors,
                           width);
-        multiply_odd_float(p, sums, inputs, cursor, rows, width);
         return;
     }
 #endif
@@ -46,12 +51,6 @@ INLINE void multiply_rows(const Product *p, Sums sums, const float *const *input
             multiply_once(p, sums, s, inputs, k + s, cursor, rows, vectors, width);
         }
     }
-#if USES_FLOAT_PAIRS
-    if (p->format == WEIGHTS_FLOAT_PAIRS) {
-        multiply_odd_float(p, sums, inputs, cursor, rows, width);
-        return;
-    }
-#endif
     ROLLED
     for (ptrdiff_t rest = depth - depth % stride; rest < depth; rest++)
         multiply_once(p, sums, 0, inputs, rest, cursor, rows, vectors, width);
@@ -122,12 +121,7 @@ INLINE void multiply_matrix(const Product *p, Sums sums, ptrdiff_t row, Cursor *
 INLINE void product_tile(const Product *p, Finish *finish, const void *context, ptrdiff_t row,
                          int rows, ptrdiff_t column, int vectors, ptrdiff_t width,
                          uintptr_t *ahead) {
-#if USES_FLOAT_PAIRS
-    /* Even where it is never reached, a whole panel must not seem to have too many sums. */
-    if (p->format == WEIGHTS_FLOAT_PAIRS)
-        width = p->columns;
-#endif
-    const int count = count_sums(p, rows, vectors, width);
+    const int count = count_sums(p, rows, vectors);
     Cursor cursor = {(const char *)p->w + panel_offset(p, column), *ahead};
     vfloat real[MOST_SUMS];
 #if USES_INTEGER_SUMS
@@ -151,7 +145,7 @@ INLINE void product_tile(const Product *p, Finish *finish, const void *context, 
 #if USES_MATRICES
     multiply_matrix(p, sums, row, &cursor, rows, vectors, width);
 #endif
-    gather_sums(p, sums, rows, vectors, width);
+    gather_sums(p, sums, rows, vectors);
     *ahead = cursor.ahead;
 #if USES_INTEGER_SUMS
     const vint *integers =

@@ -251,63 +251,61 @@ INLINE void multiply_octets(const Product *p, vint *sums, const float *const *in
 #endif
 }
 
-INLINE ptrdiff_t half_vectors(ptrdiff_t width) {
-    return (2 * width + LANES - 1) / LANES;
+/* Pairs have one panel, of this many half vectors. Each column has a lane for each of two floats. */
+INLINE ptrdiff_t half_vectors(const Product *p) {
+    return 2 * stored_panel(p) / LANES;
 }
 
-/* Each column has a lane for each of the two floats. With `count` 1, the second is zero. */
-INLINE void multiply_float_pairs(vfloat *sums, const float *const *inputs, ptrdiff_t k, int count,
-                                 const char *from, int rows, ptrdiff_t width) {
+/* With `count` 1, the second float is zero. */
+INLINE void multiply_pair(const Product *p, vfloat *sums, const float *const *inputs, ptrdiff_t k,
+                          int count, Cursor *cursor, int rows) {
 #if USES_FLOAT_PAIRS
     vfloat weights[8];
-    EACH(i, half_vectors(width))
-        weights[i] = vload((const float *)from + i * LANES);
+    EACH(i, half_vectors(p))
+        weights[i] = vload((const float *)cursor->weights + i * LANES);
+    cursor->weights += step_bytes(p);
     EACH(r, rows) {
         const vfloat pair = vsplat_pair(inputs[r] + k, count);
-        EACH(i, half_vectors(width))
-            sums[r * half_vectors(width) + i] =
-                vfma(pair, weights[i], sums[r * half_vectors(width) + i]);
+        EACH(i, half_vectors(p))
+            sums[r * half_vectors(p) + i] = vfma(pair, weights[i], sums[r * half_vectors(p) + i]);
     }
 #else
-    (void)sums, (void)inputs, (void)k, (void)count, (void)from, (void)rows, (void)width;
+    (void)p, (void)sums, (void)inputs, (void)k, (void)count, (void)cursor, (void)rows;
 #endif
 }
 
-/* What pairs leave of an odd depth. */
-INLINE void multiply_odd_float(const Product *p, Sums sums, const float *const *inputs,
-                               Cursor *cursor, int rows, ptrdiff_t width) {
-#if USES_FLOAT_PAIRS
-    if (p->format == WEIGHTS_FLOAT_PAIRS && p->depth % 2) {
-        multiply_float_pairs(sums.real, inputs, p->depth - 1, 1, cursor->weights, rows, width);
-        cursor->weights += step_bytes(p);
-    }
-#endif
-    (void)p, (void)sums, (void)inputs, (void)cursor, (void)rows, (void)width;
+INLINE void multiply_by_pairs(const Product *p, vfloat *sums, const float *const *inputs,
+                              Cursor *cursor, int rows) {
+    UNROLL_TWICE
+    for (ptrdiff_t k = 0; k < p->depth - 1; k += 2)
+        multiply_pair(p, sums, inputs, k, 2, cursor, rows);
+    if (p->depth % 2)
+        multiply_pair(p, sums, inputs, p->depth - 1, 1, cursor, rows);
 }
 
 /* The vectors that a tile sums in. */
-INLINE int count_sums(const Product *p, int rows, int vectors, ptrdiff_t width) {
+INLINE int count_sums(const Product *p, int rows, int vectors) {
 #if USES_FLOAT_PAIRS
     if (p->format == WEIGHTS_FLOAT_PAIRS)
-        return rows * (int)half_vectors(width);
+        return rows * (int)half_vectors(p);
 #endif
 #if USES_SPLIT_QUADS || USES_OCTETS
     if (step_floats(p) == 2)
         return (p->format == WEIGHTS_OCTETS ? (rows + 1) / 2 : rows) * 2 * vectors;
 #endif
-    return (void)p, (void)width, rows * vectors * sets_of_sums(rows * vectors);
+    return (void)p, rows * vectors * sets_of_sums(rows * vectors);
 }
 
 /* Leaves one vector for each of the tile's, in row-major order. */
-INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors, ptrdiff_t width) {
+INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors) {
     const int count = rows * vectors;
 #if USES_FLOAT_PAIRS
     if (p->format == WEIGHTS_FLOAT_PAIRS) {
         EACH(i, count) {
-            const vfloat *row = sums.real + i / vectors * half_vectors(width);
+            const vfloat *row = sums.real + i / vectors * half_vectors(p);
             const ptrdiff_t half = i % vectors * 2;
             sums.real[i] =
-                vadd_float_neighbours(row[half], row[smaller(half + 1, half_vectors(width) - 1)]);
+                vadd_float_neighbours(row[half], row[smaller(half + 1, half_vectors(p) - 1)]);
         }
         return;
     }
@@ -322,7 +320,7 @@ INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors, ptrd
 #if USES_OCTETS
     if (p->format == WEIGHTS_OCTETS) {
         vfloat squares[MOST_SUMS];
-        EACH(i, count_sums(p, rows, vectors, width))
+        EACH(i, count_sums(p, rows, vectors))
             squares[i] = (vfloat)sums.integer[i];
         EACH(i, count) {
             const vfloat *two = &squares[(i / vectors / 2 * vectors + i % vectors) * 2];
@@ -338,7 +336,7 @@ INLINE void gather_sums(const Product *p, Sums sums, int rows, int vectors, ptrd
         sums.integer[i % count] = vadd_integer(sums.integer[i % count], sums.integer[i]);
 #endif
     }
-    (void)p, (void)width;
+    (void)p;
 }
 
 INLINE void multiply_floats(const Product *p, vfloat *sums, const float *const *inputs, ptrdiff_t k,
@@ -356,12 +354,6 @@ INLINE void multiply_once(const Product *p, Sums sums, ptrdiff_t set, const floa
                           ptrdiff_t k, Cursor *cursor, int rows, int vectors, ptrdiff_t width) {
     const char *from = cursor->weights;
     cursor->weights += step_bytes(p);
-#if USES_FLOAT_PAIRS
-    if (p->format == WEIGHTS_FLOAT_PAIRS) {
-        multiply_float_pairs(sums.real, inputs, k, 2, from, rows, width);
-        return;
-    }
-#endif
 #if USES_SPLIT_QUADS
     if (p->format == WEIGHTS_SPLIT_QUADS) {
         multiply_split_quads(p, sums.integer, inputs, k, from, rows, vectors);

@@ -48,7 +48,7 @@ INLINE const float *gradient_at(const WinogradCorrelation *p, Patch patch, ptrdi
                                 ptrdiff_t dx) {
     const Geometry *g = &p->conv.product.geometry;
     const ptrdiff_t y = patch.y + dy, x = patch.x + dx;
-    return (y < g->y.count) & (x < g->x.count)
+    return ((y < g->y.count) & (x < g->x.count))
                ? p->g + ((patch.image * g->y.count + y) * g->x.count + x) * p->conv.product.columns
                : NULL;
 }

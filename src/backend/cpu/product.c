@@ -178,7 +178,7 @@ void write_tiling(const Anchored *a, const Product *p) {
         !prefetches && has_cache(&target->machine) && target->lanes > 1 &&
         !target->instructions->by_lanes && steps <= MOST_UNROLLED_STEPS &&
         steps * height * sums_in_row(target, &a->anchor->tiling) <= MOST_UNROLLED_PRODUCTS &&
-        size_is_fixed(p->depth) && size_is_fixed(p->run) && p->has_taps;
+        size_is_fixed(p->depth) && size_is_fixed(p->run) && p->has_taps && format != &float_pairs;
     use_part(a, "USES_SHORT_DEPTHS", is_short);
     if (is_short)
         line(a->code, ".short_depth = 1,");
