@@ -169,7 +169,44 @@ static inline vbyte vnarrow_to_bytes(vint x) {
     return __builtin_convertvector(x, vbyte);
 }
 
-#include "kernels/vector/powers.h"
+static inline vbyte vsaturate_to_bytes(vint x, int is_signed) {
+    const int32_t lowest = is_signed ? INT8_MIN : 0, highest = lowest + UINT8_MAX;
+    for (int l = 0; l < LANES; l++)
+        x[l] = x[l] < lowest ? lowest : x[l] > highest ? highest : x[l];
+    return __builtin_convertvector(x, vbyte);
+}
+
+static inline void vstore_fourth_bytes(void *p, vint x, int lanes) {
+    for (ptrdiff_t l = 0; l < lanes; l++)
+        ((uint8_t *)p)[4 * l] = (uint8_t)x[l];
+}
+
+static inline vint vinsert_bytes(vint quads, const void *p, int position, int is_wanted,
+                                 int lanes) {
+    for (ptrdiff_t l = 0; l < lanes && is_wanted; l++)
+        ((uint8_t *)&quads)[4 * l + position] = ((const uint8_t *)p)[l];
+    return quads;
+}
+
+static inline vint vfloor_line(vfloat a, vfloat b, vfloat c) {
+    EACH_LANE(vint, (int32_t)floor((double)a[l] * b[l] + c[l]));
+}
+
+static inline vfloat vsplat_pair(const float *p, int count) {
+    EACH_LANE(vfloat, l % 2 < count ? p[l % 2] : 0);
+}
+
+enum { POWER_STEPS = 16 };
+
+static inline vfloat vsplit_power(vfloat x, float factor, vfloat *power) {
+    vfloat powers = x;
+    for (int l = 0; l < LANES; l++) {
+        x[l] = (float)(rint((double)x[l] * factor * 16) / 16);
+        powers[l] = (float)exp2((double)x[l]);
+    }
+    *power = powers;
+    return x;
+}
 
 #include "kernels/vector/gnu.h"
 
