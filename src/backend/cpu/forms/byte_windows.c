@@ -189,9 +189,9 @@ static Value build(const Site *site, Node node) {
     Details *d = arena_copy(b->arena, node.tiling.details, sizeof *d);
     static const CpuForm pooling = {{"byte_pooling", "pool", {1, 0}, verify}, .write = write};
     node.tiling.details = d;
-    if (!d->w)
+    if (!d->w) {
         node.form = &pooling.form;
-    if (d->quads) {
+    } else if (d->quads) {
         d->zero += d->stored->type == TYPE_I8 ? 128 : 0;
         d->stored = as_bytes(b, d->stored, TYPE_U8);
         d->w = as_quads(b, d->w);

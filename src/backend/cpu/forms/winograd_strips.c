@@ -116,7 +116,7 @@ static double strip_cycles(const Site *site, StripTiling *t, int vectors) {
 
 static double cost(const Site *site, Tiling *tiling) {
     const Target *target = site->target;
-    StripTiling t = {0}, best;
+    StripTiling t = {0}, best = {0};
     if (!is_float(site, PRIM_CONV) || !find_axis(site, &t) ||
         !(suits_winograd(site) || wants_variant(site->options, "winograd_strips")))
         return INFINITY;
