@@ -8,8 +8,7 @@
 
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
-
-#include <math.h>
+#include "opt/spellings.h"
 
 // A gathered result costs about what this many steps along the depth do.
 enum { LEAST_DEPTH = 16 };
@@ -60,15 +59,6 @@ static bool counts_from_zero(Arena *scratch, Value x, Size count) {
     return true;
 }
 
-// Zero times a weight that is not finite would reach every row.
-static bool is_finite(Arena *scratch, Value w) {
-    const Tensor items = evaluate_known(scratch, w);
-    for (int64_t i = 0; i < tensor_count(&items); i++)
-        if (!isfinite(tensor_real(&items, i)))
-            return false;
-    return true;
-}
-
 // The integers, with a last axis of 1, of which x is the one-hot encoding; or NULL.
 static Value hot_positions(Arena *scratch, Value x) {
     const bool selects = is_map(x, MAP_SELECT) && is_uniform_real(x->inputs[1], 1) &&
@@ -84,11 +74,12 @@ static Value hot_positions(Arena *scratch, Value x) {
     return NULL;
 }
 
-// A position that is out of range takes a row of zeros.
+// A position that is out of range takes a row of zeros. Zero times a weight that is not finite
+// would reach every row.
 static Value looked_up(Builder *b, Value x, Value w, Shape shape) {
     Arena *scratch = arena_child(b->arena);
     const Value positions = dim_of(w, 0).constant >= LEAST_DEPTH ? hot_positions(scratch, x) : NULL;
-    const bool applies = positions && is_finite(scratch, w);
+    const bool applies = positions && has_finite_items(b, w);
     arena_free(scratch);
     if (!applies)
         return NULL;

@@ -2,6 +2,10 @@
 // along the last axis. A window first unfolds its input, so that its taps are axes too.
 #include "opt/spellings.h"
 
+#include "ir/evaluate.h"
+
+#include <math.h>
+
 enum { LONGEST_EPILOGUE = 6 };
 
 Value sum_of_products(Builder *b, Value x, Value y, Shape shape, uint32_t axes) {
@@ -172,4 +176,14 @@ Value before_widening(Builder *b, Value w) {
     if (twice)
         source = build_like(b, inner, &source);
     return build_like(b, w, &source);
+}
+
+bool has_finite_items(Builder *b, Value w) {
+    Arena *scratch = arena_child(b->arena);
+    const Tensor items = evaluate_known(scratch, without_views(w));
+    bool finite = true;
+    for (int64_t i = 0, count = tensor_count(&items); i < count; i++)
+        finite &= isfinite(tensor_real(&items, i)) != 0;
+    arena_free(scratch);
+    return finite;
 }

@@ -28,5 +28,7 @@ Value pad_for(Builder *b, Value old, Value x, Value fill, Window *windows);
 Node correlated_conv(Value correlation);
 // Weights as they are stored, if they are only widened from 16 bits and then viewed.
 Value before_widening(Builder *b, Value w);
+// False if known weights have a NaN or an infinity, or are a view of some that do.
+bool has_finite_items(Builder *b, Value w);
 
 #endif

@@ -167,6 +167,9 @@ static Value build_cheapest(const Site *site, Offers offers) {
         if (offers.cycles[best] == INFINITY)
             return NULL;
         offers.cycles[best] = INFINITY;
+        // Mixing an infinite weight with the others would turn every result that it reaches to NaN.
+        if (forms[best]->rounds_more && site->w->known && !has_finite_items(site->b, site->w))
+            continue;
         Node node = *site->old;
         node.form = &forms[best]->form;
         node.tiling = offers.tilings[best];

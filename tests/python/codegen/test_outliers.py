@@ -127,6 +127,17 @@ def test_the_gradient_of_weights_has_an_outlier_only_where_it_meets_a_gradient(t
         np.testing.assert_array_equal(results[name], alone[name])
 
 
+@pytest.mark.parametrize("variant", ["winograd", "winograd_inline", "winograd_strips"])
+def test_an_infinite_weight_gives_infinities(tmp_path, variant):
+    m = Model(tmp_path)
+    x, w = np.abs(m.normal(1, 16, 10, 10)), m.normal(16, 16, 3, 3)
+    w[2, 5, 1, 1] = np.inf
+    name = m.node("Conv", m.input(x), w)
+    result = m.run("--variant", variant)[name]
+    assert np.isposinf(result[:, 2]).all()
+    assert_is_convolution(result, x, w, [0] * 4)
+
+
 def test_both_sizes_of_patch_are_tested(tmp_path):
     m = Model(tmp_path)
     x = images_with_outliers(m, 64, 2, 2)[:12]
