@@ -1,7 +1,7 @@
 /* float64 for a device that may have none, on the bits of IEEE 754's format. Some operators need
    it even in a model of floats and integers, as Resize does for its coordinates. Arithmetic and
    conversions round to nearest even, and so give the bits that hardware would, but for those of a
-   NaN. The last four functions are series, with a relative error below 1e-12. */
+   NaN. The functions from soft_exp() on are series, with a relative error below 1e-12. */
 #ifndef TEMPRA_KERNELS_GPU_DOUBLES_H
 #define TEMPRA_KERNELS_GPU_DOUBLES_H
 
@@ -118,6 +118,22 @@ static inline uint64_t soft_div(uint64_t a, uint64_t b) {
         rest = 2 * (rest >= y.digits ? rest - y.digits : rest);
     }
     return soft_make(sign, quotient | (rest != 0), x.exponent - y.exponent - 57);
+}
+
+/* Each two bits of the digits, and then of zeros, give one of the root. */
+static inline uint64_t soft_sqrt(uint64_t a) {
+    if (!soft_abs(a) || a >= SOFT_INFINITY)
+        return !soft_abs(a) || a == SOFT_INFINITY ? a : SOFT_NAN;
+    const SoftParts x = soft_parts(a);
+    const int odd = x.exponent & 1;
+    uint64_t rest = 0, root = 0;
+    for (int place = 52; place >= -58; place -= 2) {
+        const uint64_t trial = 4 * root + 1;
+        rest = 4 * rest + (place < 0 ? 0 : x.digits << odd >> place & 3);
+        root = 2 * root + (rest >= trial);
+        rest -= root & 1 ? trial : 0;
+    }
+    return soft_make(0, root | (rest != 0), (x.exponent - odd) / 2 - 29);
 }
 
 /* Numbers have the order of these integers. */
@@ -277,6 +293,69 @@ static inline uint64_t soft_erf(uint64_t a) {
         sum = soft_add(SOFT_ONE,
                        soft_div(soft_mul(soft_add(square, square), sum), soft_from_signed(k)));
     return soft_mul(soft_mul(a, sum), soft_mul(0x3ff20dd750429b6dU, soft_exp(soft_neg(square))));
+}
+
+/* An angle, less the nearest multiple of pi / 2; and the last two bits of that multiple's count. */
+typedef struct {
+    uint64_t rest;
+    int quarters;
+} SoftAngle;
+
+/* For a finite angle that is not negative. Of the bits of 2 / pi, earlier ones than the 192 that it
+   is multiplied by would add only whole turns. */
+static inline SoftAngle soft_angle(uint64_t a) {
+    const uint32_t two_over_pi[] = {
+        0,          0,          0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599,
+        0x3c439041, 0xfe5163ab, 0xdebbc561, 0xb7246e3a, 0x424dd2e0, 0x06492eea, 0x09d1921c,
+        0xfe1deb1c, 0xb129a73e, 0xe88235f5, 0x2ebb4484, 0xe99c7026, 0xb45f7e41, 0x3991d639,
+        0x835339f4, 0x9c845f8b, 0xbdf9283b, 0x1ff897ff, 0xde05980f, 0xef2f118b, 0x5a0a6d1f,
+        0x6d367ecf, 0x27cb09b7, 0x4f463f66, 0x9e5fea2d, 0x7527bac7, 0xebe5f17b, 0x3d0739f7,
+        0x8a5292ea, 0x6bfb5fb1, 0x1f8d5d08, 0x56033046};
+    SoftAngle angle = {a, 0};
+    if (a < (uint64_t)0x3fe << 52)
+        return angle;
+    const SoftParts x = soft_parts(a);
+    const int first = x.exponent + 62;
+    uint64_t carry = 0;
+    uint32_t product[6];
+    for (int i = 5; i >= 0; i--) {
+        const int at = first / 32 + i;
+        const uint64_t word =
+            ((uint64_t)two_over_pi[at] << 32 | two_over_pi[at + 1]) << first % 32 >> 32;
+        const uint64_t sum = (x.digits & 0xffffffffU) * word + (carry & 0xffffffffU);
+        carry = (carry >> 32) + (sum >> 32) + (x.digits >> 32) * word;
+        product[i] = (uint32_t)sum;
+    }
+    /* Both halves count as signed, so that they cannot cancel. */
+    const uint64_t low = (uint64_t)product[2] << 32 | product[3],
+                   high = ((uint64_t)product[0] << 32 | product[1]) + (low >> 63);
+    angle.quarters = (int)((high + ((uint64_t)1 << 61)) >> 62);
+    const uint64_t above = soft_from_signed((int64_t)(high - ((uint64_t)angle.quarters << 62))),
+                   below = soft_mul(soft_from_signed((int64_t)low), (uint64_t)(1023 - 64) << 52);
+    angle.rest = soft_mul(soft_add(above, below), 0x3c1921fb54442d18U); /* pi / 2^63 */
+    return angle;
+}
+
+/* sin(|a| + quarters * pi / 2). */
+static inline uint64_t soft_wave(uint64_t a, int quarters) {
+    if (soft_abs(a) >= SOFT_INFINITY)
+        return SOFT_NAN;
+    const SoftAngle angle = soft_angle(soft_abs(a));
+    const int quadrant = angle.quarters + quarters, is_sine = !(quadrant & 1);
+    const uint64_t square = soft_mul(angle.rest, angle.rest);
+    uint64_t sum = SOFT_ONE;
+    for (int64_t k = 16 + is_sine; k > 1; k -= 2)
+        sum = soft_sub(SOFT_ONE, soft_div(soft_mul(square, sum), soft_from_signed(k * (k - 1))));
+    sum = is_sine ? soft_mul(angle.rest, sum) : sum;
+    return quadrant & 2 ? soft_neg(sum) : sum;
+}
+
+static inline uint64_t soft_sin(uint64_t a) {
+    return soft_wave(a, 0) ^ (a & SOFT_SIGN);
+}
+
+static inline uint64_t soft_cos(uint64_t a) {
+    return soft_wave(a, 1);
 }
 
 #endif

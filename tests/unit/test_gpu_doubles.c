@@ -48,6 +48,7 @@ static void arithmetic_gives_the_bits_of_hardware(void **unused) {
         assert_same(soft_sub(a, b), x - y);
         assert_same(soft_mul(a, b), x * y);
         assert_same(soft_div(a, b), x / y);
+        assert_same(soft_sqrt(a), sqrt(x));
         assert_same(soft_max(a, b), max_double(x, y));
         assert_same(soft_min(a, b), min_double(x, y));
         assert_same(soft_relu(a), x < 0 ? 0 : x);
@@ -97,8 +98,20 @@ static void series_keep_their_bound(void **unused) {
         assert_close(soft_exp(soft_neg(a)), exp(-x));
         assert_close(soft_log(a), log(x));
         assert_close(soft_erf(a), erf(x));
+        assert_close(soft_sin(a), sin(x));
+        assert_close(soft_cos(a), cos(x));
         if (!isnan(x) && !isnan(y))
             assert_close(soft_pow(a, bits_of_double(y)), pow(x, y));
+    }
+}
+
+static void waves_keep_their_bound_near_zeros(void **unused) {
+    (void)unused;
+    const double nearest = 0x1.6ac5b262ca1ffp849; // Of all doubles, to a multiple of pi / 2.
+    for (int i = 0; i < 2000; i++) {
+        const double x = i ? i * acos(0) : nearest;
+        assert_close(soft_sin(bits_of_double(x)), sin(x));
+        assert_close(soft_cos(bits_of_double(x)), cos(x));
     }
 }
 
@@ -116,6 +129,7 @@ int main(void) {
         cmocka_unit_test(arithmetic_gives_the_bits_of_hardware),
         cmocka_unit_test(conversions_agree_with_the_other_targets),
         cmocka_unit_test(series_keep_their_bound),
+        cmocka_unit_test(waves_keep_their_bound_near_zeros),
         cmocka_unit_test(whole_powers_come_out_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -6,13 +6,14 @@
 
 static const char *soft_function(MapOp op) {
     static const char *const names[MAP_COUNT] = {
-        [MAP_NEG] = "neg",        [MAP_ABS] = "abs",     [MAP_RELU] = "relu",
-        [MAP_FLOOR] = "floor",    [MAP_CEIL] = "ceil",   [MAP_ROUND] = "round",
-        [MAP_EXP] = "exp",        [MAP_LOG] = "log",     [MAP_ERF] = "erf",
-        [MAP_ADD] = "add",        [MAP_SUB] = "sub",     [MAP_MUL] = "mul",
-        [MAP_DIV] = "div",        [MAP_POW] = "pow",     [MAP_MAX] = "max",
-        [MAP_MIN] = "min",        [MAP_EQUAL] = "equal", [MAP_LESS] = "less",
-        [MAP_AT_MOST] = "at_most"};
+        [MAP_NEG] = "neg",         [MAP_ABS] = "abs",     [MAP_RELU] = "relu",
+        [MAP_FLOOR] = "floor",     [MAP_CEIL] = "ceil",   [MAP_ROUND] = "round",
+        [MAP_EXP] = "exp",         [MAP_LOG] = "log",     [MAP_ERF] = "erf",
+        [MAP_ADD] = "add",         [MAP_SUB] = "sub",     [MAP_MUL] = "mul",
+        [MAP_DIV] = "div",         [MAP_POW] = "pow",     [MAP_MAX] = "max",
+        [MAP_MIN] = "min",         [MAP_EQUAL] = "equal", [MAP_LESS] = "less",
+        [MAP_AT_MOST] = "at_most", [MAP_SQRT] = "sqrt",   [MAP_SIN] = "sin",
+        [MAP_COS] = "cos"};
     return names[op];
 }
 

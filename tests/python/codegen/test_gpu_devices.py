@@ -103,14 +103,14 @@ def test_compile_can_be_told_the_limits(m):
         ("shared=1024", 1, "the kernel for Gemm 'y'"),
         ("arguments=32", 1, "bytes of arguments, past the GPU's limit of 32"),
         ("buffer=1000", 1, "'x' needs 2560 bytes, but the largest buffer of the device has 1000"),
-        ("fp64=0", 1, "Sin has no GPU form: it needs a function of float64"),
+        ("fp64=0", 1, "Tan has no GPU form: it needs a function of float64"),
         ("thread=64", 2, "--device-limit takes threads=N"),
         ("threads=0", 2, "--device-limit takes threads=N"),
     ],
 )
 def test_what_cannot_fit_is_refused_in_words(tmp_path, limit, status, words):
     text = """g (float[20, 32] x, double[3] d) => (float[20, 20] y, double[3] e) {
-        [y] y = Gemm <transB = 1> (x, x) e = Sin (d) }"""
+        [y] y = Gemm <transB = 1> (x, x) e = Tan (d) }"""
     onnx.save(parse(text), tmp_path / "m.onnx")
     flags = *OPENCL, "--device-limit", limit, "-o", "."
     assert words in tempra(tmp_path, "compile", "m.onnx", *flags, status=status).stderr
@@ -166,6 +166,9 @@ def operators_that_had_doubles(m):
     m.node("Mod", x, m.input(f32([2.5])), fmod=1)
     m.node("Resize", x, None, None, np.int64([1, 2, 8, 9]), mode="linear")
     m.node("Pow", whole, m.input(f32([2, 19, 1.5, 0.25])))
+    m.node("ReduceL2", m.input(np.int32([[3, 4], [5, 12], [7, 1]])), np.int64([1]))
+    length = m.node("Size", x, shown=False)
+    m.node("HannWindow", length)
     m.node("Dropout", x, m.input(f32(0)), m.input(True))
 
 
