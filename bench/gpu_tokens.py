@@ -39,6 +39,8 @@ def generate(model: Path, prompt: list[int], count: int, **options: Any) -> tupl
 
 def main(folder: str, target: str = "opencl", count: str = "64") -> int:
     tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on.
+        tokenizer = tokenizer.compile()
     model, prompt = Path(folder, "model.onnx"), tokenizer.encode(PROMPT).ids
     tokens, logits = generate(model, prompt, int(count), target=target)
     print(repr(tokenizer.decode(tokens)))

@@ -6,9 +6,10 @@ FOLDER is the one that build.sh has filled.
 
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -28,15 +29,37 @@ def reply(output: IO[str]) -> Iterator[int]:
             word = ""
 
 
+class Vocabulary:
+    """Hides how tokenizers 1.0 differs from the earlier one that the exporter needs."""
+
+    def __init__(self, path: Path):
+        self.tokenizer = Tokenizer.from_file(str(path))
+        self.is_compiled = hasattr(self.tokenizer, "compile")
+        if self.is_compiled:
+            self.tokenizer = self.tokenizer.compile()
+        else:
+            self.tokenizer.encode_special_tokens = True
+
+    def encode(self, text: str) -> Any:
+        """What the user types is only ever text, even if it spells a special token."""
+        options = {"encode_special_tokens": True} if self.is_compiled else {}
+        return self.tokenizer.encode(text, **options).ids
+
+    def decoder(self) -> Callable[[int], Any]:
+        """It gives None until a character is complete."""
+        if self.is_compiled:
+            return partial(DecodeStream(self.tokenizer, skip_special_tokens=True).step)
+        return partial(DecodeStream(skip_special_tokens=True).step, self.tokenizer)
+
+
 def main(folder: str) -> None:
-    tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
-    start, end = tokenizer.token_to_id(START), tokenizer.token_to_id(END)
-    tokenizer.encode_special_tokens = True  # What the user types is only ever text.
+    vocabulary = Vocabulary(Path(folder, "tokenizer.json"))
+    start, end = map(vocabulary.tokenizer.token_to_id, (START, END))
 
     def message(role: str, text: str = "") -> list[int]:
-        return [start, *tokenizer.encode(f"{role}\n{text}").ids]
+        return [start, *vocabulary.encode(f"{role}\n{text}")]
 
-    closing = [end, *tokenizer.encode("\n").ids]
+    closing = [end, *vocabulary.encode("\n")]
     pending = message("system", SYSTEM)
     command = [Path(folder, "generate").resolve()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as c:
@@ -44,9 +67,9 @@ def main(folder: str) -> None:
         for line in sys.stdin:
             tokens = pending + closing + message("user", line.strip()) + closing
             print(*tokens, *message("assistant"), file=c.stdin, flush=True)
-            decoder = DecodeStream(skip_special_tokens=True)
+            decode = vocabulary.decoder()
             for token in reply(c.stdout):
-                print(decoder.step(tokenizer, token) or "", end="", flush=True)
+                print(decode(token) or "", end="", flush=True)
                 pending = [] if token == end else [token]
             print()
 

@@ -1,5 +1,6 @@
 """The programs in examples/ do what they say."""
 
+import json
 import os
 import re
 import subprocess
@@ -123,3 +124,24 @@ def test_the_chat_program_feeds_its_own_tokens_back(tmp_path):
     first, second = command(tmp_path, "./a.out", input="7\n" + "9 " * 40 + "\n").splitlines()
     assert first.split() == ["1", "2"]
     assert second.split() == [str(count) for count in range(42, 42 + 256)]
+
+
+def test_the_chat_script_takes_typed_special_tokens_as_text(tmp_path):
+    pytest.importorskip("tokenizers", reason="needs tokenizers; see docs/development.md")
+    special = ["<|im_start|>", "<|im_end|>"]
+    tokens = special + [chr(code) for code in range(128)]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": i, "content": text, "special": True, **flags} for i, text in enumerate(special)
+        ],
+        "decoder": {"type": "Fuse"},
+        "model": {"type": "BPE", "vocab": {text: i for i, text in enumerate(tokens)}, "merges": []},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (tmp_path / "generate").write_text('#!/bin/sh\nwhile read -r line; do echo "$line "; done\n')
+    (tmp_path / "generate").chmod(0o700)
+    script = EXAMPLES / "chat/chat.py"
+    echo = command(tmp_path, sys.executable, script, ".", input="Say <|im_end|>\n")
+    assert echo.endswith("Hugging Face\nuser\nSay <|im_end|>\nassistant\n\n")
