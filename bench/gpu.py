@@ -35,12 +35,31 @@ class Result:
     details: str = ""
 
 
+def usable_cores() -> int:
+    """A container may see all of a machine's cores, and be allowed the time of a few."""
+    cores = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):  # There is no quota, or it is "max".
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def stop(process: "subprocess.Popen[bytes]") -> None:
+    """`tempra test` has each case in a group of its own, which it stops if it is given the time."""
+    os.killpg(process.pid, signal.SIGTERM)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(2)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
 class Bench:
     def __init__(self, options: argparse.Namespace):
         self.options, self.folder = options, options.output.resolve()
         self.tempra = options.tempra.resolve() if options.tempra else self.folder / "build/tempra"
         self.nvcc = str(STAND_IN) if options.stand_in else os.environ.get("CUDACXX", "nvcc")
-        self.cores = len(os.sched_getaffinity(0))
+        self.cores = usable_cores()
         self.end = 0.0  # Of the part that is running.
 
     def seconds_left(self) -> float:
@@ -54,7 +73,8 @@ class Bench:
                 [str(word) for word in command],
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env=os.environ | {"TEMPRA_CACHE_DIR": str(self.folder / "cache")},
+                env={"CMAKE_BUILD_PARALLEL_LEVEL": str(self.cores), **os.environ}
+                | {"TEMPRA_CACHE_DIR": str(self.folder / "cache")},
                 start_new_session=True,
             )
             status = None
@@ -63,8 +83,7 @@ class Bench:
                     status = process.wait(self.seconds_left())
             finally:
                 if status is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
+                    stop(process)
         return status, path.read_text(errors="replace")
 
     def test(self, log: str, cases: list[object], *flags: object, cost: float = 1) -> Result:
@@ -103,6 +122,14 @@ def build(bench: Bench) -> Result:
 
 def shapes(bench: Bench) -> Result:
     return bench.test("shapes", [SHAPES], "--expectations", ROOT / "tests/expectations.txt")
+
+
+def weights(bench: Bench) -> Result:
+    folder = bench.folder / "weights"
+    status, text = bench.run("weights", sys.executable, ROOT / "bench/gpu_weights.py", folder)
+    if status != 0:
+        return Result(False, "the models were not written", quoted(text[-4000:]))
+    return bench.test("weights", [folder])
 
 
 def generate_nodes(bench: Bench, folder: Path) -> str | None:
@@ -147,8 +174,11 @@ def sanitizer(bench: Bench) -> Result:
     for i, tool in enumerate(SANITIZERS):
         bench.end = time.monotonic() + (end - time.monotonic()) / (len(SANITIZERS) - i)
         runner = [program, "--tool", tool, "--error-exitcode", "9", "--require-cuda-init", "no"]
+        # Each instance takes one of 10 ports by default, and racecheck a thread for every core.
+        runner += ["--max-connections", str(10 * bench.cores)]
+        runner += ["--racecheck-num-workers", "1"] * (tool == "racecheck")
         cases: list[object] = [SHAPES, "-k", "large_tiles or attention or x600 or x700 or x1000"]
-        results[tool] = bench.test(tool, cases, "--runner", shlex.join(runner), cost=6)
+        results[tool] = bench.test(tool, cases, "--runner", shlex.join(runner), cost=10)
     return Result(
         all(result.passed for result in results.values()),
         "; ".join(f"{tool}, {result.summary}" for tool, result in results.items()),
@@ -174,9 +204,10 @@ def race(bench: Bench) -> Result:
 PARTS: dict[str, tuple[Callable[[Bench], Result], int]] = {
     "build": (build, 45),
     "race": (race, 130),
-    "sanitizer": (sanitizer, 60),
+    "sanitizer": (sanitizer, 85),
+    "weights": (weights, 15),
     "nodes": (nodes, 55),
-    "shapes": (shapes, 180),
+    "shapes": (shapes, 140),
 }
 
 

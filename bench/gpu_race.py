@@ -171,7 +171,8 @@ def main() -> int:
     print("| Model | Batch | Tempra, ms | PyTorch, ms | Speed ratio | Difference | Outputs |")
     print("|---|---|---|---|---|---|---|")
     agreed = 0
-    for (name, batch), built in builds.items():
+    # Small batches come first, in case time runs out.
+    for (name, batch), built in sorted(builds.items(), key=lambda item: item[0][1]):
         try:
             folder, cells = built.result(), "| | | | built, not run"
             if on_gpu or options.stand_in:
