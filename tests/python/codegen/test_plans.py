@@ -35,7 +35,7 @@ def residual_block():
         node("Relu", ["c"], ["d"]),
         node("Conv", ["d", "w2"], ["e"]),
         node("Add", ["e", "a"], ["f"]),
-        node("GlobalAveragePool", ["f"], ["y"]),
+        node("GlobalMaxPool", ["f"], ["y"]),
     ]
     weights = [weight("w0", 64, 1, 1, 1), weight("w1", 64, 64, 3, 3), weight("w2", 64, 64, 1, 1)]
     return nodes, [1, 1, 28, 28], [*weights, weight("v", 64)]
@@ -52,6 +52,13 @@ def test_winograd_is_chosen_for_a_wide_layer_but_not_at_o0(tmp_path):
     unoptimised = plan(tmp_path, *residual_block(), "-O0")[0]
     assert "winograd" not in unoptimised
     assert unoptimised.count("map") >= 4
+
+
+def test_a_large_image_is_summed_by_lines_that_threads_can_share(tmp_path):
+    nodes = [node("Conv", ["x", "w"], ["a"]), node("GlobalAveragePool", ["a"], ["y"])]
+    weights = [weight("w", 64, 1, 1, 1)]
+    assert plan(tmp_path, nodes, [1, 1, 28, 28], weights)[0] == ["conv", "reduce", "reduce"]
+    assert plan(tmp_path, nodes, [1, 1, 14, 14], weights)[0] == ["conv", "reduce"]
 
 
 def test_a_spelt_out_layer_normalisation_is_one_kernel_without_workspace(tmp_path):
