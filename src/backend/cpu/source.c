@@ -38,12 +38,6 @@ static const char settings[] =
     "#pragma GCC optimize(\"fp-contract=off\", \"no-delete-null-pointer-checks\")\n"
     "#if defined(__aarch64__) || (defined(__arm__) && __ARM_ARCH_PROFILE == 'A')\n"
     "#pragma GCC optimize(\"no-schedule-insns\")\n"
-    // These passes take up to a fifth of a long build, and gain little on unrolled kernels.
-    "#elif defined(__x86_64__) && defined(TEMPRA_UNITS)\n"
-    "#pragma GCC optimize(\"no-thread-jumps\", \"no-schedule-insns2\", \"no-gcse\", "
-    "\"no-crossjumping\")\n"
-    "#pragma GCC optimize(\"no-cse-follow-jumps\", \"no-rerun-cse-after-loop\", "
-    "\"no-tree-tail-merge\")\n"
     "#endif\n"
     "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
     "#pragma GCC diagnostic ignored \"-Wmaybe-uninitialized\"\n"
