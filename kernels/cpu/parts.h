@@ -28,6 +28,7 @@
 #define USES_UNPACKED 1 /* The rest are formats of weights. */
 #define USES_HALVES 1
 #define USES_PAIRS 1
+#define USES_SHORTS 1
 #define USES_SPLIT_QUADS 1
 #define USES_FLOAT_PAIRS 0
 #define USES_QUADS 0

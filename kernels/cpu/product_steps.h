@@ -21,6 +21,7 @@ enum {
     /* From here on, each float of x is really several narrow elements, and each weight is as many.
        Sums of integers are exact int32. */
     WEIGHTS_PAIRS,          /* Two int16 by two int8. */
+    WEIGHTS_SHORTS,         /* Two int16 by two int16. */
     WEIGHTS_QUADS,          /* Four bytes by four int8. */
     WEIGHTS_BFLOAT16_PAIRS, /* Two by two. */
     /* These take two floats of x at a step, and their tiles keep twice the sums until the end. */
@@ -204,6 +205,12 @@ INLINE void multiply_narrow(const Product *p, Sums sums, ptrdiff_t set, const fl
                 sums.integer[i] = vdot_pairs(
                     sums.integer[i], varrange_pairs(vsplat_word(inputs[r] + k)), weights[v]);
 #endif
+#if USES_SHORTS
+            if (p->format == WEIGHTS_SHORTS)
+                sums.integer[i] =
+                    vdot_pairs(sums.integer[i], varrange_pairs(vsplat_word(inputs[r] + k)),
+                               varrange_pairs(weights[v]));
+#endif
 #if USES_QUADS
             if (p->format == WEIGHTS_QUADS)
                 sums.integer[i] = vdot_input_quads(sums.integer[i], inputs[r] + k, weights[v]);
@@ -251,7 +258,8 @@ INLINE void multiply_octets(const Product *p, vint *sums, const float *const *in
 #endif
 }
 
-/* Pairs have one panel, of this many half vectors. Each column has a lane for each of two floats. */
+/* Pairs have one panel, of this many half vectors. Each column has a lane for each of two floats.
+ */
 INLINE ptrdiff_t half_vectors(const Product *p) {
     return 2 * stored_panel(p) / LANES;
 }
@@ -366,7 +374,7 @@ INLINE void multiply_once(const Product *p, Sums sums, ptrdiff_t set, const floa
         return;
     }
 #endif
-#if USES_PAIRS || USES_QUADS || USES_BFLOAT16_PAIRS
+#if USES_PAIRS || USES_SHORTS || USES_QUADS || USES_BFLOAT16_PAIRS
     if (p->format >= WEIGHTS_PAIRS) {
         multiply_narrow(p, sums, set, inputs, k, from, rows, vectors);
         return;

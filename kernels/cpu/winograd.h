@@ -81,50 +81,14 @@ INLINE void finish_patch(const Winograd *p, Finish *finish, const void *context,
     }
 }
 
-/* Each position's product, on weights that were transformed beforehand. */
-INLINE void multiply_stored(const Winograd *p, float *outputs, const float *inputs, ptrdiff_t count,
-                            int part, int parts) {
-    const Product *q = &p->product;
-    const ptrdiff_t positions = (ptrdiff_t)(p->patch + 2) * (p->patch + 2),
-                    width = padded_columns(q);
-    ROLLED
-    for (ptrdiff_t position = 0; position < positions; position++) {
-        const Results results = {outputs + position * p->position_step, width};
-        const Product one = {
-            .x = inputs + position * p->position_step,
-            .w = (const float *)q->w + position * q->depth * width,
-            .rows = count,
-            .columns = q->columns,
-            .depth = q->depth,
-            .row_step = q->depth,
-#if USES_SHARED_PANELS
-            .panel = q->panel,
-#endif
-            .tile_rows = q->tile_rows,
-            .tile_vectors = q->tile_vectors,
-            .last_rows = q->last_rows,
-            .last_vectors = q->last_vectors,
-            .block_tiles = p->block,
-            .prefetch_bytes = q->prefetch_bytes,
-            .unrolled = 1,
-            .part = part,
-            .parts = parts,
-            .split_columns = 1
-        };
-        tiled_product(&one, keep_result, &results);
-    }
-}
-
 INLINE void winograd_block(const Winograd *p, Finish *finish, const void *context, ptrdiff_t first,
                            ptrdiff_t count) {
     const Product *q = &p->product;
-    const ptrdiff_t width = padded_columns(q), panel = (ptrdiff_t)q->tile_vectors * LANES;
+    const ptrdiff_t width = padded_columns(q), start = column_of_part(q, 0),
+                    end = column_of_part(q, 1);
     float *const inputs = p->scratch;
     float *const outputs = inputs + p->block * q->depth;
     float *const suspects = outputs + p->block * width;
-    const int part = q->split_columns ? q->part : 0, parts = q->split_columns ? q->parts : 1;
-    const ptrdiff_t start = part_start(q->columns, panel, part, parts),
-                    end = part_start(q->columns, panel, part + 1, parts);
     /* Inline tiles are always whole, so the last patch is repeated to fill one. */
     const ptrdiff_t rows =
         p->is_inline ? (count + q->tile_rows - 1) / q->tile_rows * q->tile_rows : count;
@@ -137,7 +101,7 @@ INLINE void winograd_block(const Winograd *p, Finish *finish, const void *contex
 #endif
 #if USES_STORED_TRANSFORMS
     if (!p->is_inline)
-        multiply_stored(p, outputs, inputs, count, part, parts);
+        multiply_stored(p, keep_result, outputs, inputs, count);
 #endif
     for (ptrdiff_t i = 0; i < count; i++) {
         const Patch patch = patch_at(p, first + i);
@@ -159,13 +123,8 @@ INLINE void winograd_block(const Winograd *p, Finish *finish, const void *contex
 
 /* Computes one part of the result. */
 INLINE void winograd(const Winograd *p, Finish *finish, const void *context) {
-    const Product *q = &p->product;
-    const ptrdiff_t patches =
-        p->images * patches_along(p, &q->geometry.y) * patches_along(p, &q->geometry.x);
-    const int part = q->split_columns ? 0 : q->part, parts = q->split_columns ? 1 : q->parts;
-    const ptrdiff_t end = part_start(patches, q->tile_rows, part + 1, parts);
-    for (ptrdiff_t first = part_start(patches, q->tile_rows, part, parts); first < end;
-         first += p->block)
+    const ptrdiff_t end = patch_of_part(p, 1);
+    for (ptrdiff_t first = patch_of_part(p, 0); first < end; first += p->block)
         winograd_block(p, finish, context, first, smaller(p->block, end - first));
 }
 

@@ -42,6 +42,56 @@ INLINE ptrdiff_t padded_columns(const Product *p) {
     return (p->columns + stored_panel(p) - 1) / stored_panel(p) * stored_panel(p);
 }
 
+/* Where the columns of this thread's part start, or with `next` those of the one after it. */
+INLINE ptrdiff_t column_of_part(const Product *q, int next) {
+    return part_start(q->columns, (ptrdiff_t)q->tile_vectors * LANES,
+                      (q->split_columns ? q->part : 0) + next, q->split_columns ? q->parts : 1);
+}
+
+/* The same for its patches. */
+INLINE ptrdiff_t patch_of_part(const Winograd *p, int next) {
+    const Product *q = &p->product;
+    const ptrdiff_t patches =
+        p->images * patches_along(p, &q->geometry.y) * patches_along(p, &q->geometry.x);
+    return part_start(patches, q->tile_rows, (q->split_columns ? 0 : q->part) + next,
+                      q->split_columns ? 1 : q->parts);
+}
+
+/* Each position's product, on weights that were transformed beforehand. */
+INLINE void multiply_stored(const Winograd *p, Finish *keep, float *outputs, const float *inputs,
+                            ptrdiff_t count) {
+    const Product *q = &p->product;
+    const ptrdiff_t positions = (ptrdiff_t)(p->patch + 2) * (p->patch + 2),
+                    width = padded_columns(q);
+    ROLLED
+    for (ptrdiff_t position = 0; position < positions; position++) {
+        const Results results = {outputs + position * p->position_step, width};
+        const Product one = {
+            .x = inputs + position * p->position_step,
+            .w = (const float *)q->w + position * q->depth * width,
+            .rows = count,
+            .columns = q->columns,
+            .depth = q->depth,
+            .row_step = q->depth,
+            .format = q->format,
+#if USES_SHARED_PANELS
+            .panel = q->panel,
+#endif
+            .tile_rows = q->tile_rows,
+            .tile_vectors = q->tile_vectors,
+            .last_rows = q->last_rows,
+            .last_vectors = q->last_vectors,
+            .block_tiles = p->block,
+            .prefetch_bytes = q->prefetch_bytes,
+            .unrolled = 1,
+            .part = q->split_columns ? q->part : 0,
+            .parts = q->split_columns ? q->parts : 1,
+            .split_columns = 1
+        };
+        tiled_product(&one, keep, &results);
+    }
+}
+
 INLINE void transform_inputs(int patch, vfloat *r, const vfloat *d) {
     if (patch == 2) {
         r[0] = vsub(d[0], d[2]);

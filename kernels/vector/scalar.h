@@ -122,6 +122,10 @@ INLINE vint vadd_integer(vint a, vint b) {
     return (vint)((uint32_t)a + (uint32_t)b);
 }
 
+INLINE vint vsub_integer(vint a, vint b) {
+    return (vint)((uint32_t)a - (uint32_t)b);
+}
+
 INLINE vfloat vlook_up(const float *table, vint index) {
     return table[index];
 }

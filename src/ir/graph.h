@@ -120,6 +120,7 @@ typedef struct {
     int32_t shared_panel;              // If set, its weights are panels of this width instead.
     int32_t growth;      // In percent: how much larger than the model's own its weights are.
     int32_t rows;        // If the kernel always computes whole tiles: their height.
+    bool reads_words;    // The kernel steps through its first operand in words of 32 bits.
     int64_t scratch;     // Floats of working memory that each thread needs.
     const void *details; // The rest, which only the form can read.
     Size work;           // Its multiply-adds, if they are not those of the primitive.

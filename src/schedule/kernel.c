@@ -92,7 +92,8 @@ static void add_anchor_operands(Scheduler *s, Kernel *kernel, Value anchor) {
     for (int k = 0; k < anchor->input_count; k++) {
         const Value input = anchor->inputs[k];
         const int first = (int)max_int(rank_of(input) - anchor->form->dense_axes[k > 0], 0);
-        add_operand(s, kernel, memory_of(s, input, first), false);
+        const bool in_words = !k && anchor->tiling.reads_words;
+        add_operand(s, kernel, (in_words ? words_of : memory_of)(s, input, first), false);
     }
     if (!anchor->tiling.scratch)
         return;

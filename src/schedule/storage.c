@@ -183,3 +183,12 @@ Access memory_of(Scheduler *s, Value value, int first) {
         return access;
     return dense_copy(s, value, access, value);
 }
+
+Access words_of(Scheduler *s, Value value, int first) {
+    const Access access = memory_of(s, value, first);
+    const Size word = fixed(4 / (int64_t)type_bytes(value->type));
+    bool whole = size_is(size_mod(access.offset, word), 0);
+    for (int i = 0; i < first; i++)
+        whole &= size_is(size_mod(access.strides[i], word), 0);
+    return whole ? access : dense_copy(s, value, access, value);
+}

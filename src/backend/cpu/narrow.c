@@ -77,8 +77,7 @@ bool byte_operands(const Site *site, NarrowProduct *operands, int64_t *zero) {
     return true;
 }
 
-// Packs [groups, depth, columns] with `width` rows interleaved, which divides the depth.
-static Value pack_interleaved(Builder *b, Value w, int width, int panel) {
+Value pack_interleaved(Builder *b, Value w, int width, int panel) {
     const Size groups = dim_of(w, 0), steps = size_div(dim_of(w, 1), fixed(width)),
                columns = dim_of(w, 2);
     w = build_move_axis(b, view_reshaped(b, w, SHAPE(groups, steps, fixed(width), columns)), 2, 3);
@@ -86,7 +85,7 @@ static Value pack_interleaved(Builder *b, Value w, int width, int panel) {
                   width * panel);
 }
 
-static Value with_zeros_after(Builder *b, Value x, int axis, int64_t count) {
+Value with_zeros_after(Builder *b, Value x, int axis, int64_t count) {
     Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     after[axis] = fixed(count);
     return build_pad(b, x, build_integer(b, x->type, 0), before, after);
@@ -170,6 +169,7 @@ Value build_narrow(const Site *site, Node node, int64_t steps, bool padded) {
     Builder *b = site->b;
     const NarrowProduct integers = site->narrow->integers;
     node.tiling.format = site->narrow->format;
+    node.tiling.reads_words = true;
     if (node.tiling.format == &bfloat16_pairs)
         return dot_products(site, node, steps, padded, build_cast(b, site->x, TYPE_BF16), NULL);
     const Value share = integers.offsets ? offset_share(b, site->old, &integers) : NULL;

@@ -27,6 +27,10 @@ Value less_zero_share(Builder *b, Value sums, int64_t zero, Value totals);
 // What the offsets taken out of the weights contribute: each times the sum of a row's inputs.
 Value offset_share(Builder *b, Value old, const NarrowProduct *operands);
 
+// Packs [groups, depth, columns] with `width` rows interleaved, which divides the depth.
+Value pack_interleaved(Builder *b, Value w, int width, int panel);
+Value with_zeros_after(Builder *b, Value x, int axis, int64_t count);
+
 // The depth of all the taps, if each has this many steps.
 static inline int64_t narrow_depth(const Site *site, int64_t steps) {
     return site->work.depth / max_int(dim_of(site->w, -2).constant, 1) * steps;

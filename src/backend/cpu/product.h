@@ -16,6 +16,13 @@ typedef struct {
     bool has_taps;
 } Product;
 
+// Multiplying int16 needs a register of its own, which a tile of three vectors may lack.
+static inline int vectors_for_format(const Target *target, const WeightFormat *format,
+                                     int vectors) {
+    const bool has_pairs = format == &int8_pairs || format == &int16_pairs;
+    return has_pairs && vectors == 3 && target->registers <= 16 ? 2 : vectors;
+}
+
 // The batch axes that cannot join the rows, because the weights differ or the input is uneven.
 int count_batch_axes(const Anchored *a, Size *row_step);
 

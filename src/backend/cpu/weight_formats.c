@@ -12,6 +12,8 @@ const WeightFormat float_pairs = {"FLOAT_PAIRS", {"USES_FLOAT_PAIRS"}, TYPE_F32,
 const WeightFormat bfloat16_pairs = {
     "BFLOAT16_PAIRS", {"USES_BFLOAT16_PAIRS", "USES_NARROW"}, TYPE_BF16, TYPE_F32, 2, 1};
 const WeightFormat int8_pairs = {INTEGERS(PAIRS), 2, 1};
+const WeightFormat int16_pairs = {
+    "SHORTS", {"USES_SHORTS", "USES_NARROW", "USES_INTEGER_SUMS"}, TYPE_I16, TYPE_I32, 2, 1};
 const WeightFormat int8_quads = {INTEGERS(QUADS), 4, 1};
 const WeightFormat int8_split_quads = {INTEGERS(SPLIT_QUADS), 4, 2};
 const WeightFormat int8_octets = {INTEGERS(OCTETS), 8, 2};

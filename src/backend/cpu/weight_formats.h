@@ -18,7 +18,7 @@ static inline int elements_in_word(const WeightFormat *format) {
 }
 
 extern const WeightFormat unpacked_floats, packed_floats, packed_float16, packed_bfloat16,
-    float_pairs, int8_pairs, int8_quads, int8_split_quads, int8_octets, bfloat16_pairs;
+    float_pairs, int8_pairs, int16_pairs, int8_quads, int8_split_quads, int8_octets, bfloat16_pairs;
 
 // Panels of floats as they are stored.
 static inline const WeightFormat *float_format(Type type) {

@@ -159,6 +159,24 @@ def test_dot_products_of_bytes_are_exact_for_any_zero_point(tmp_path, target):
     m.check(expected, flags=["--target", target, "--variant", "amx"])
 
 
+@pytest.mark.parametrize("target", ["x86-64-v3+vnni", "x86-64-v4+amx", "aarch64+dotprod", "native"])
+def test_bytes_are_multiplied_from_a_slice_whose_rows_are_not_whole_words(tmp_path, target):
+    m = Model(tmp_path)
+    require(target)
+
+    def sliced(dtype, start, *shape):
+        x = m.input(m.integers(dtype, *shape))
+        bounds = np.int64([start]), np.int64([start + 32]), np.int64([-1])
+        return m.node("Slice", x, *bounds, shown=False)
+
+    for dtype, start, width in [(u8, 0, 35), (i8, 0, 35), (u8, 1, 36), (i8, 2, 34)]:
+        m.node("MatMulInteger", sliced(dtype, start, 6, width), m.integers(i8, 32, 21), dtype(3))
+        image = sliced(dtype, start, 1, 5, 9, width)
+        image = m.node("Transpose", image, perm=[0, 3, 1, 2], shown=False)
+        m.node("ConvInteger", image, m.integers(i8, 24, 32, 3, 3), dtype(3), pads=[1] * 4)
+    m.check(m.by_reference(), flags=["--target", target, "--variant", "amx"])
+
+
 @pytest.mark.parametrize("target", ["x86-64-v4+bf16", "aarch64+bf16", "c"])
 def test_bf16_rounds_the_operands_of_products_only_where_the_target_has_it(tmp_path, target):
     m = Model(tmp_path)

@@ -20,10 +20,8 @@ static int panel_vectors(const Site *site, const Target *target) {
     }
     if (site->candidate && suits_tiles(target, site->candidate, columns))
         return site->candidate;
-    const int vectors =
-        tile_vectors(target, rows, narrow_depth(site, site->narrow->steps), columns);
-    // Multiplying int16 needs a register of its own, which a tile of three vectors lacks.
-    return format == &int8_pairs && vectors == 3 && target->registers <= 16 ? 2 : vectors;
+    const int64_t depth = narrow_depth(site, site->narrow->steps);
+    return vectors_for_format(target, format, tile_vectors(target, rows, depth, columns));
 }
 
 static double cost(const Site *site, Tiling *tiling) {

@@ -55,10 +55,12 @@ double transform_cycles(const Target *target, const WinogradTiling *t) {
            (double)vectors;
 }
 
-static WinogradTiling winograd_tiling(const Site *site, ConvSizes sizes, int patch) {
+WinogradTiling stored_tiling(const Site *site, ConvSizes sizes, int patch,
+                             const WeightFormat *format) {
     const Target *target = site->target;
     WinogradTiling t = winograd_patches(sizes, patch);
-    t.tile_vectors = tile_vectors(target, t.patches, sizes.channels, sizes.features);
+    t.tile_vectors = vectors_for_format(
+        target, format, tile_vectors(target, t.patches, sizes.channels, sizes.features));
     t.tile_rows = tile_rows(target, t.tile_vectors, t.patches);
     const int64_t weight_bytes = position_count(&t) * sizes.channels * sizes.features * 4,
                   blocks = winograd_blocks(target, &t, weight_bytes);
@@ -77,8 +79,8 @@ static double cost(const Site *site, Tiling *tiling) {
     if (!is_float(site, PRIM_CONV) || !winograd_sizes(site->old, &sizes) ||
         (site->w->known && !site->w->folded))
         return INFINITY;
-    const WinogradTiling small = winograd_tiling(site, sizes, 2),
-                         large = winograd_tiling(site, sizes, 4),
+    const WinogradTiling small = stored_tiling(site, sizes, 2, &packed_floats),
+                         large = stored_tiling(site, sizes, 4, &packed_floats),
                          *agreed = site->agreed ? site->agreed->details : NULL;
     const int patch = agreed ? agreed->patch : site->candidate;
     const WinogradTiling best = (patch ? patch == 2 : small.cycles < large.cycles) ? small : large;
@@ -154,7 +156,7 @@ static void verify(const Verifier *verifier, Value node) {
            node->tiling.scratch >= positions * t->position_step);
 }
 
-void write_winograd(Anchored *a) {
+void open_winograd(Anchored *a) {
     const Value conv = a->anchor;
     const WinogradTiling tiling = *(const WinogradTiling *)conv->tiling.details;
     const ConvSizes sizes = tiling.sizes;
@@ -167,14 +169,15 @@ void write_winograd(Anchored *a) {
     write_epilogue(a);
     line(a->code, "const Winograd p = {");
     line(a->code, ".product = {");
-    line(a->code, ".x = p0, .w = p1, .zeros = zeros, .depth = %" PRId64 ", .columns = %" PRId64 ",",
-         sizes.channels, sizes.features);
+    line(a->code, ".x = %s, .w = p1, .zeros = zeros, .depth = %" PRId64 ", .columns = %" PRId64 ",",
+         batch_pointer(a, 0), sizes.channels, sizes.features);
     write_geometry(a, false);
     write_format(a);
     write_shared_panel(a);
     write_tiles(a, run, tiling.tile_rows, tiling.tile_vectors, fixed(sizes.features));
     // An inline tile loads nine rows of weights at a step, and shares them with five more lines.
-    const int64_t row_bytes = conv->tiling.panel * (int64_t)type_bytes(conv->inputs[1]->type),
+    const int64_t row_bytes = conv->tiling.panel * (int64_t)type_bytes(conv->inputs[1]->type) *
+                              conv->tiling.format->width,
                   pace = ceil_div(tiling.is_inline ? row_bytes * 9 / 6 : row_bytes,
                                   tiling.block / tiling.tile_rows);
     const bool prefetches = tiling.is_inline || pace <= CACHE_LINE;
@@ -187,6 +190,10 @@ void write_winograd(Anchored *a) {
     line(a->code, ".images = %s, .patch = %d, .is_inline = %d, .block = %" PRId64 ",",
          c_size(a->sizes, dim_of(conv, 0)), tiling.patch, tiling.is_inline, tiling.block);
     line(a->code, ".scratch = p2, .position_step = %" PRId64 ",", tiling.position_step);
+}
+
+void write_winograd(Anchored *a) {
+    open_winograd(a);
     close_product(a, "winograd");
 }
 

@@ -31,7 +31,13 @@ WinogradTiling winograd_patches(ConvSizes sizes, int patch);
 int64_t winograd_blocks(const Target *target, WinogradTiling *t, int64_t weight_bytes);
 // What transforming the inputs and the results takes.
 double transform_cycles(const Target *target, const WinogradTiling *t);
-// The kernel of a node whose details are a WinogradTiling.
+// The whole tiling for weights that are stored transformed. `sizes.channels` counts words of 32
+// bits.
+WinogradTiling stored_tiling(const Site *site, ConvSizes sizes, int patch,
+                             const WeightFormat *format);
+// The arguments of a node whose details are a WinogradTiling, for close_product().
+void open_winograd(Anchored *a);
+// Those, and the call for floats.
 void write_winograd(Anchored *a);
 
 // What a tap adds to the value of the filter's polynomial at one of `span` points, divided by the
