@@ -12,6 +12,12 @@ static int64_t run_of_floats(Value anchor, Value x) {
     return merges ? channels * anchor->windows[rank_of(anchor) - 3].taps.constant : channels;
 }
 
+// Weights that each run decodes or widens have forms of their own.
+static bool has_stored_floats(const Site *site) {
+    const Value w = shared_weights(site->old, site->w);
+    return w && w->folded && before_widening(site->b, w)->type == TYPE_F32;
+}
+
 static double cost(const Site *site, Tiling *tiling) {
     const Target *target = site->target;
     const Value old = site->old;
@@ -19,8 +25,7 @@ static double cost(const Site *site, Tiling *tiling) {
     if (!target->instructions->float_pairs ||
         !(is_float(site, PRIM_CONV) || is_float(site, PRIM_MATMUL)) || work.groups > 1 ||
         !size_is_fixed(dim_of(site->x, -1)) || !work.depth || !work.columns ||
-        !shared_weights(old, site->w) ||
-        before_widening(site->b, shared_weights(old, site->w))->type != TYPE_F32)
+        !has_stored_floats(site))
         return INFINITY;
     const int64_t halves = ceil_div(2 * work.columns, target->lanes),
                   run = run_of_floats(site->old, site->x);
