@@ -108,7 +108,7 @@ INLINE void byte_line(const ByteWindows *p, vint *sums, const InputLines *lines,
     }
     ROLLED
     for (ptrdiff_t tap = 0; tap < axis->taps; tap++)
-        byte_taps(p, sums, lines, w + (p->w ? tap * p->channels * p->weight_bytes : 0),
+        byte_taps(p, sums, lines, p->w ? w + tap * p->channels * p->weight_bytes : NULL,
                   x + tap * axis->dilation, 1, pixels, lanes, checked);
 }
 

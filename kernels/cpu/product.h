@@ -223,8 +223,7 @@ INLINE ptrdiff_t largest_share(ptrdiff_t total, ptrdiff_t unit, int parts) {
 
 /* Whether threads share out the columns or the rows. With up to `few` rows, the weights are most of
    what they read, and each should read only its own. That is worth parts that are a sixth less
-   even.
- */
+   even. */
 INLINE int splits_columns(ptrdiff_t rows, ptrdiff_t height, ptrdiff_t few, ptrdiff_t columns,
                           ptrdiff_t panel, int parts) {
     const ptrdiff_t by_rows = largest_share(rows, height, parts),

@@ -258,8 +258,7 @@ INLINE void multiply_octets(const Product *p, vint *sums, const float *const *in
 #endif
 }
 
-/* Pairs have one panel, of this many half vectors. Each column has a lane for each of two floats.
- */
+/* Pairs have one panel, of this many half vectors. Each column has a lane for each float. */
 INLINE ptrdiff_t half_vectors(const Product *p) {
     return 2 * stored_panel(p) / LANES;
 }

@@ -1,11 +1,11 @@
 /* Winograd's method for 3x3 convolutions of 8-bit integers, with exactly the sums of the direct
    method. It interpolates at 0, +-1, +-2 and infinity, so that every factor is whole.
 
-   Each float of x is two int16 from -255 to 255. Their transforms are at most 100 times as large,
-   and so still fit. The weights' transforms are scaled to be whole, which makes each result 4 times
-   too large for the small patch, and 576 times for the large one. Sums may wrap on the way. The odd
-   part of the scale is undone by its inverse modulo 2^32, and the rest by a shift, for which
-   src/backend/cpu/forms/winograd_integers.c has checked that there is room. */
+   Each 32-bit word of x is two int16 from -255 to 255. Their transforms are at most 100 times as
+   large, and so still fit. The weights' transforms are scaled to be whole, which makes each result
+   4 times too large for the small patch, and 576 times for the large one. Sums may wrap on the way.
+   The odd part of the scale is undone by its inverse modulo 2^32, and the rest by a shift, for
+   which src/backend/cpu/forms/winograd_integers.c has checked that there is room. */
 #ifndef TEMPRA_KERNELS_CPU_WINOGRAD_INTEGERS_H
 #define TEMPRA_KERNELS_CPU_WINOGRAD_INTEGERS_H
 

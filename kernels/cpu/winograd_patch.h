@@ -1,6 +1,7 @@
-/* The patches of winograd.h, and their transforms along one axis.
+/* The patches of winograd.h and winograd_integers.h, their products, and the transforms of floats
+   along one axis.
 
-   The larger patch interpolates at 0, +-5/8, +-3/2 and infinity, which rounds less than whole
+   There the larger patch interpolates at 0, +-5/8, +-3/2 and infinity, which rounds less than whole
    numbers do. src/backend/cpu/forms/winograd.c transforms the weights to match. */
 #ifndef TEMPRA_KERNELS_CPU_WINOGRAD_PATCH_H
 #define TEMPRA_KERNELS_CPU_WINOGRAD_PATCH_H

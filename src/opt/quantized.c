@@ -9,6 +9,7 @@
 #include "opt/viewed.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { LONGEST_SUM = INT32_MAX / (255 * 255) };
 
@@ -225,6 +226,7 @@ static Value narrowed(Builder *b, Value w, Value offsets) {
 
 typedef struct {
     Tensor offsets, totals;
+    int64_t heaviest;
     bool fits, shifted;
 } Columns;
 
@@ -233,27 +235,31 @@ static const Columns *measure_columns(Builder *b, Value w) {
     const Tensor wide = evaluate_known(scratch, w);
     const int64_t count = tensor_count(&wide), columns = wide.dims[wide.rank - 1];
     struct {
-        int64_t lowest, highest, sum;
+        int64_t lowest, highest, sum, magnitude;
     } *seen = arena_alloc(scratch, (size_t)columns, sizeof *seen);
     for (int64_t i = 0; i < count; i++) {
         const int64_t weight = tensor_get(&wide, i).i, j = i % columns;
         seen[j].lowest = min_int(seen[j].lowest, weight);
         seen[j].highest = max_int(seen[j].highest, weight);
         seen[j].sum += weight;
+        seen[j].magnitude += llabs(weight);
     }
     Tensor offsets = tensor_new(b->arena, TYPE_I32, 1, &columns),
            totals = tensor_new(b->arena, TYPE_I32, 1, &columns);
+    int64_t heaviest = 0;
     bool fits = true, shifted = false;
     for (int64_t j = 0; j < columns; j++) {
         const int64_t offset =
             max_int(seen[j].highest - INT8_MAX, 0) + min_int(seen[j].lowest - INT8_MIN, 0);
         tensor_set_integer(&offsets, j, offset);
         tensor_set_integer(&totals, j, seen[j].sum - count / columns * offset);
+        heaviest = max_int(heaviest, seen[j].magnitude + count / columns * llabs(offset));
         fits &= seen[j].highest - seen[j].lowest <= UINT8_MAX;
         shifted |= offset != 0;
     }
     arena_free(scratch);
-    return arena_copy(b->arena, &(Columns){offsets, totals, fits, shifted}, sizeof(Columns));
+    const Columns measured = {offsets, totals, heaviest, fits, shifted};
+    return arena_copy(b->arena, &measured, sizeof measured);
 }
 
 bool narrow_product(Builder *b, Value x, Value w, NarrowProduct *narrow) {
@@ -267,6 +273,7 @@ bool narrow_product(Builder *b, Value x, Value w, NarrowProduct *narrow) {
     *narrow = (NarrowProduct){
         .x = centred_as(b, x, TYPE_I16),
         .totals = build_constant(b, columns->totals, NULL),
+        .heaviest = columns->heaviest,
         .offsets = columns->shifted ? build_constant(b, columns->offsets, NULL) : NULL};
     narrow->w = narrowed(b, w, narrow->offsets);
     find_stored(b, x, &narrow->stored, &narrow->zero);

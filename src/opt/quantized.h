@@ -12,6 +12,7 @@ typedef struct {
     Value w;            // int8, folded
     Value totals;       // int32: the sum of each of its columns.
     Value offsets;      // int32, one for each column; or NULL if all are zero.
+    int64_t heaviest;   // No column of `w` has magnitudes that add up to more.
 } NarrowProduct;
 
 bool narrow_product(Builder *b, Value x, Value w, NarrowProduct *narrow);

@@ -53,7 +53,7 @@ Access storage_of(Scheduler *s, Value node);
 Access access_of(Scheduler *s, Value value);
 // The same in real memory, with the axes from `first` on dense.
 Access memory_of(Scheduler *s, Value value, int first);
-// The same, with an offset and strides that are whole words of 32 bits.
+// The same, with strides that are whole words of 32 bits.
 Access words_of(Scheduler *s, Value value, int first);
 
 // Does nothing if the value is already there. `cause` gives the step its origin.

@@ -187,7 +187,7 @@ Access memory_of(Scheduler *s, Value value, int first) {
 Access words_of(Scheduler *s, Value value, int first) {
     const Access access = memory_of(s, value, first);
     const Size word = fixed(4 / (int64_t)type_bytes(value->type));
-    bool whole = size_is(size_mod(access.offset, word), 0);
+    bool whole = true;
     for (int i = 0; i < first; i++)
         whole &= size_is(size_mod(access.strides[i], word), 0);
     return whole ? access : dense_copy(s, value, access, value);

@@ -18,7 +18,8 @@ def patches(m, *flags):
     """The side of the patch of each convolution that uses the method."""
     onnx.save(m.proto(), m.folder / "net.onnx")
     text = tempra(m.folder, "compile", "net.onnx", "--dump", "prepare", *flags).stdout
-    positions = re.findall(r"int16\[(16|36),.*\n.*form=winograd_integers", text)
+    weights = re.findall(r"form=winograd_integers .* (%\d+) :", text)
+    positions = [re.search(rf"{name} = .* int16\[(\d+),", text)[1] for name in weights]
     return [{"16": 2, "36": 4}[count] for count in positions]
 
 
@@ -41,10 +42,10 @@ def test_the_largest_transforms_of_inputs_and_weights_fit(tmp_path, target):
     m.check(m.by_reference(), flags=["--target", target, *FORCED])
 
 
-@pytest.mark.parametrize(("channels", "expected"), [(114, [4]), (115, [])])
-def test_sums_that_could_outgrow_the_last_shift_are_left_to_the_direct_method(
-    tmp_path, channels, expected
-):
+@pytest.mark.parametrize(
+    ("channels", "expected"), [(114, [4]), (115, [2]), (1827, [2]), (1828, [])]
+)
+def test_a_patch_is_used_only_if_no_sum_can_outgrow_its_last_shift(tmp_path, channels, expected):
     m = Model(tmp_path)
     x = m.input(np.full((1, channels, 34, 34), 255, u8))
     y = m.node("ConvInteger", x, np.full((16, channels, 3, 3), -128, i8))
@@ -70,3 +71,14 @@ def test_it_is_chosen_only_where_bytes_would_be_widened_anyway(tmp_path):
     assert not patches(m, "--target", "x86-64-v3", "-O0")
     for target in "x86-64-v3+vnni", "aarch64+dotprod", "cortex-m55", "c", "portable":
         assert not patches(m, "--target", target)
+
+
+def test_layers_that_share_their_weights_store_them_once(tmp_path):
+    m = Model(tmp_path)
+    w = m.node("Identity", m.integers(i8, 64, 64, 3, 3), shown=False)
+    for _ in range(4):
+        m.node("ConvInteger", m.input(m.integers(u8, 1, 64, 34, 34)), w)
+    assert patches(m, "--target", "x86-64-v3") == [4] * 4
+    tempra(tmp_path, "compile", "net.onnx", "--target", "x86-64-v3", "--weights=file", "-o", ".")
+    (weights,) = tmp_path.glob("*.weights")
+    assert weights.stat().st_size < 1.1 * 36 * 64 * 64 * 2

@@ -6,18 +6,21 @@
 #include "backend/cpu/narrow.h"
 #include "ir/evaluate.h"
 
-#include <stdlib.h>
-
 enum { LARGEST_INPUT = 255 };
 
 // The large patch has to repay its weights clearly.
 #define GROWTH_MARGIN 1.25
 
+// The kernel's last shift takes 2 or 6 bits from each sum, so no input may be able to need them.
+static bool sums_have_room(const Site *site, int patch) {
+    return site->narrow->integers.heaviest <= (INT32_MAX >> (patch == 2 ? 2 : 6)) / LARGEST_INPUT;
+}
+
 static double cost(const Site *site, Tiling *tiling) {
     ConvSizes sizes;
     if (!site->narrow || site->old->type != TYPE_I32 || site->old->primitive != PRIM_CONV ||
         !winograd_sizes(site->old, &sizes) || !sizes.channels || !sizes.features ||
-        site->target->shared_panel)
+        site->target->shared_panel || !sums_have_room(site, 2))
         return INFINITY;
     if (!wants_variant(site->options, "winograd") &&
         !(suits_winograd(site) && site->narrow->format == &int8_pairs))
@@ -26,25 +29,13 @@ static double cost(const Site *site, Tiling *tiling) {
     const WinogradTiling small = stored_tiling(site, sizes, 2, &int16_pairs),
                          large = stored_tiling(site, sizes, 4, &int16_pairs);
     const bool is_small =
-        site->candidate ? site->candidate == 2 : small.cycles < GROWTH_MARGIN * large.cycles;
+        !sums_have_room(site, 4) ||
+        (site->candidate ? site->candidate == 2 : small.cycles < GROWTH_MARGIN * large.cycles);
     const WinogradTiling best = is_small ? small : large;
     *tiling = (Tiling){&int16_pairs, best.tile_vectors * site->target->lanes, .reads_words = true,
                        .scratch = best.scratch_floats,
                        .details = arena_copy(site->b->arena, &best, sizeof best)};
     return tiling->scratch <= INT32_MAX ? MARGIN * best.cycles : INFINITY;
-}
-
-// The kernel's last shift takes 2 or 6 bits from each sum, so no input may be able to need them.
-static bool sums_have_room(const int8_t *w, int64_t depth, int64_t features, int patch) {
-    const int64_t room = (INT32_MAX >> (patch == 2 ? 2 : 6)) / LARGEST_INPUT;
-    for (int64_t feature = 0; feature < features; feature++) {
-        int64_t total = 0;
-        for (int64_t i = 0; i < depth; i++)
-            total += abs(w[i * features + feature]);
-        if (total > room)
-            return false;
-    }
-    return true;
 }
 
 // [positions, channels, features], with zeros after an odd number of channels.
@@ -74,12 +65,8 @@ static Value build(const Site *site, Node node) {
     const int patch = ((const WinogradTiling *)node.tiling.details)->patch;
     Arena *scratch = arena_child(b->arena);
     const Tensor w = evaluate_known(scratch, integers->w);
-    const Value matrices = sums_have_room(w.data, 9 * w.dims[2], w.dims[3], patch)
-                               ? build_constant(b, transformed(b->arena, &w, patch), NULL)
-                               : NULL;
+    const Value matrices = build_shared_constant(b, transformed(scratch, &w, patch));
     arena_free(scratch);
-    if (!matrices)
-        return NULL;
     const Value inputs[] = {
         with_zeros_after(b, integers->x, 3, dim_of(integers->x, 3).constant % 2),
         pack_interleaved(b, matrices, 2, node.tiling.panel)};
