@@ -32,6 +32,7 @@ read -ra others <<<"${MODELS:-}"
 
 "$python" bench/report.py build/bench/leads.svg "${races[@]}"
 "$python" bench/goals.py $zoo
+"$python" bench/choices.py $zoo/small_{encoder,keyword,lenet,mlp}.onnx $zoo/large_mobilenet_v2.onnx
 "$python" bench/scaling.py
 "$python" bench/portable.py $zoo/{small,large,int8}_*.onnx "${others[@]}"
 

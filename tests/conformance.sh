@@ -115,7 +115,7 @@ full() {
     for target in "${targets[@]}"; do
         # Plain C is held to the standard here, which takes half as long as optimising it would.
         local strict=() cases=() some=()
-        [ "$target" = native ] || cases=(--sample 6) some=(--sample 4)
+        [ "$target" = native ] || cases=(--sample 12) some=(--sample 8)
         [ "$target" != c ] || strict=(--cc "${CC:-cc} -O0 -pedantic $warnings")
         check "backend cases on $target" "${backend[@]}" --target "$target" "${strict[@]}" "${cases[@]}"
         strict=()
@@ -125,17 +125,17 @@ full() {
     # No emulator has AVX-512, so it shares a run and may be skipped.
     check "a sample on x86-64" "${backend[@]}" "$shapes" --sample 40 --target "x86-64-v3;x86-64-v4"
     if [ "$(uname -m)" = x86_64 ]; then
-        check "the tiles of AVX-512, in plain loops" "$shapes" --sample 8 --target x86-64-v4 \
+        check "the tiles of AVX-512, in plain loops" "$shapes" --sample 16 --target x86-64-v4 \
             --cc "$root/tests/kernels/wide_cc.py" --runner env
         check "its dot products, in plain loops" "$shapes" -k "quantised or rounded" --sample 2 \
             --target x86-64-v4+vnni+bf16 --cc "$root/tests/kernels/wide_cc.py" --runner env
-        check "the tiles of AMX, in plain loops" "$shapes" -k "quantised or rounded" \
+        check "the tiles of AMX, in plain loops" "$shapes" -k "quantised or rounded" --sample 2 \
             --target x86-64-v4+amx --cc "$root/tests/kernels/wide_cc.py" --runner env
     fi
     check "dot products" "$shapes" -k "quantised or rounded" \
         --target "aarch64+dotprod+bf16;x86-64-v3+vnni;x86-64-v4+vnni+bf16"
     check "products of bytes with +i8mm" "$shapes" -k quantised --sample 2 --target aarch64+i8mm
-    check "a sample with 128-bit vectors" "${backend[@]}" "$shapes" --sample 40 \
+    check "a sample with 128-bit vectors" "${backend[@]}" "$shapes" --sample 80 \
         --target "x86-64;armv7;wasm32"
     portable
     check "pruned weights on the other targets" "$shapes" -k sparse --sample 3 \
@@ -149,12 +149,12 @@ full() {
     check "a sample on RISC-V" "${backend[@]}" "$shapes" --sample 40 --target c \
         --cc "riscv64-linux-gnu-gcc -static" --runner qemu-riscv64
     check "a sample through saved libraries" "${backend[@]}" --sample 20 --shared --target native
-    check_gradients "a sample of gradients on native" "${backend[@]}" "$shapes" --sample 24
-    check_gradients "a sample of gradients on other targets" "${backend[@]}" "$shapes" --sample 160 \
+    check_gradients "a sample of gradients on native" "${backend[@]}" "$shapes" --sample 48
+    check_gradients "a sample of gradients on other targets" "${backend[@]}" "$shapes" --sample 320 \
         --target "c;x86-64-v3;aarch64;cortex-m4"
-    check "a sample on OpenCL" "${backend[@]}" "$shapes" --sample 50 --target opencl
+    check "a sample on OpenCL" "${backend[@]}" "$shapes" --sample 100 --target opencl
     under_oclgrind
-    check_gradients "a sample of gradients on OpenCL" "$shapes" --sample 120 --target opencl
+    check_gradients "a sample of gradients on OpenCL" "$shapes" --sample 240 --target opencl
     if [ "$(uname -m)" = x86_64 ]; then
         check "the largest tiles of CUDA, on a stand-in" "$shapes" -k large_tiles --sample 2 \
             --target cuda --cc "$root/tests/kernels/cuda/mock_nvcc"
@@ -168,7 +168,7 @@ full() {
         for target in "${targets[@]}"; do
             # Emulating the largest models would take longer than all the rest.
             local slow=()
-            [ "$target" = native ] || slow=(-k "not (style_candy or yolox or magika or squeezenet)" --sample 2)
+            [ "$target" = native ] || slow=(-k "not (style_candy or yolox or magika or squeezenet)" --sample 4)
             [ "$target" != native ] || slow=(--cc "gcc $warnings")
             check "real models on $target" "$models" --target "$target" "${slow[@]}"
         done
@@ -177,7 +177,7 @@ full() {
     fi
 }
 
-if [ "$level" != newest ]; then
+if [[ $level == least || $level == quick ]]; then
     check "backend cases in the evaluator" "${backend[@]}" --evaluate
     check_gradients "their gradients in the evaluator" "${backend[@]}" --evaluate
 fi

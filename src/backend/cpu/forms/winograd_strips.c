@@ -15,7 +15,8 @@ typedef struct {
     int tile_vectors, tile_rows;
 } StripTiling;
 
-static const Window no_window = {.taps = {1}, .stride = {1}, .dilation = {1}};
+static const Window no_window = {
+    .taps = {.constant = 1}, .stride = {.constant = 1}, .dilation = {.constant = 1}};
 
 static Window window_across(Value conv, int axis) {
     return rank_of(conv) == 4 ? conv->windows[1 - axis] : no_window;
