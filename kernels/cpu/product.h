@@ -91,8 +91,7 @@ INLINE void multiply_taps(const Product *p, Sums sums, ptrdiff_t row, Cursor *cu
                     const Corner *c = &corners[r];
                     if (r && p->by_lines && !p->zeros) {
                         inputs[r] = inputs[r - 1] + g->x.stride * g->x.step;
-                        /* Overlapping rows would share loads, and overfill the registers of AVX2.
-                         */
+                        /* Overlapping rows would share loads, and overfill AVX2's registers. */
                         if (p->short_depth && LANES == 8)
                             OPAQUE(inputs[r]);
                         continue;
