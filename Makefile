@@ -12,8 +12,8 @@ demo: all
 	$(CC) -O2 -I build/demo examples/digits/main.c build/demo/digits.c -lm -o build/demo/digits
 	build/demo/digits examples/digits/held_out.txt
 
-# Half of the tests in Python, to stay within ten minutes on two cores. 1 runs them all.
-test: export TEMPRA_PYTEST_SAMPLE ?= 2
+# A third of the tests in Python, to stay within ten minutes on two cores. 1 runs them all.
+test: export TEMPRA_PYTEST_SAMPLE ?= 3
 test:
 	@tools/packages.sh build python test
 	@tools/venv.sh

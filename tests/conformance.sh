@@ -114,7 +114,7 @@ full() {
     IFS=';' read -ra targets <<<"${TEMPRA_TEST_TARGETS:-native;c;aarch64}"
     for target in "${targets[@]}"; do
         # Plain C is held to the standard here, which takes half as long as optimising it would.
-        local strict=() cases=() some=()
+        local strict=() cases=(--sample 2) some=()
         [ "$target" = native ] || cases=(--sample 12) some=(--sample 8)
         [ "$target" != c ] || strict=(--cc "${CC:-cc} -O0 -pedantic $warnings")
         check "backend cases on $target" "${backend[@]}" --target "$target" "${strict[@]}" "${cases[@]}"

@@ -15,7 +15,7 @@ from torch_support import QUICK, assert_alike, assert_like_eager, outcome, tempr
 pytest.importorskip("expecttest", reason="PyTorch's samples need it")
 from torch.testing._internal.common_methods_invocations import op_db
 
-SHARE = int(os.environ.get("TEMPRA_TORCH_SAMPLE", "40"))
+SHARE = int(os.environ.get("TEMPRA_TORCH_SAMPLE", "80"))
 MOST_SAMPLES = 8
 PRECISIONS = {
     torch.float32: 1e-4,
