@@ -7,7 +7,7 @@ import pytest
 from cli_support import tempra
 from generated_support import command
 from gpu_support import MOCK, assert_nvcc_is_content, kernels_of, need_mock, need_nvcc, need_opencl
-from graph_support import parse
+from graph_support import HISTORY, parse
 from operator_support import MICROSOFT, Model
 from quantised_support import dequantised, kernels, n_bits
 
@@ -73,14 +73,6 @@ def test_only_long_sums_over_few_tiles_are_split(tmp_path, rows, depth, is_split
     onnx.save(parse(text), tmp_path / "m.onnx")
     assert ("the totals of its parts" in kernels_of(tmp_path, "m.onnx")) == is_split
 
-
-HISTORY = """g (float[n] x, float[p] old_all, float[3] old_last)
-    => (float sum, float[3] before, float[?] new_all, float[3] new_last) {
-    from = Constant<value_ints = [-3]>() to = Constant<value_ints = [1000]>()
-    new_all = Concat<axis = 0>(old_all, x) sum = ReduceSum<keepdims = 0>(new_all)
-    both = Concat<axis = 0>(old_last, x) new_last = Slice(both, from, to)
-    before = Identity(old_last)
-}"""
 
 PROGRAM = """#include "m.h"
 #include <assert.h>

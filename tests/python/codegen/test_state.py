@@ -4,15 +4,7 @@ import onnx
 import pytest
 from cli_support import tempra
 from generated_support import build_object, generate, run_program
-from graph_support import parse
-
-MODEL = """g (float[n] x, float[p] old_all, float[3] old_last)
-    => (float sum, float[3] before, float[?] new_all, float[3] new_last) {
-    from = Constant<value_ints = [-3]>() to = Constant<value_ints = [1000]>()
-    new_all = Concat<axis = 0>(old_all, x) sum = ReduceSum<keepdims = 0>(new_all)
-    both = Concat<axis = 0>(old_last, x) new_last = Slice(both, from, to)
-    before = Identity(old_last)
-}"""
+from graph_support import HISTORY, parse
 
 PROGRAM = r"""
 static int64_t state[NET_MAX_STATE_BYTES / 8], branch[NET_MAX_STATE_BYTES / 8 + 1];
@@ -51,7 +43,7 @@ int main(void) {
 
 @pytest.fixture
 def folder(tmp_path):
-    onnx.save(parse(MODEL), tmp_path / "net.onnx")
+    onnx.save(parse(HISTORY), tmp_path / "net.onnx")
     return tmp_path
 
 

@@ -63,3 +63,13 @@ def failure_of(folder, model, *inputs):
 def schedule_of(folder, model):
     onnx.save(model, folder / "model.onnx")
     return tempra(folder, "compile", "model.onnx", "--dump", "schedule").stdout
+
+
+# A model with one state that grows, and one that slides.
+HISTORY = """g (float[n] x, float[p] old_all, float[3] old_last)
+    => (float sum, float[3] before, float[?] new_all, float[3] new_last) {
+    from = Constant<value_ints = [-3]>() to = Constant<value_ints = [1000]>()
+    new_all = Concat<axis = 0>(old_all, x) sum = ReduceSum<keepdims = 0>(new_all)
+    both = Concat<axis = 0>(old_last, x) new_last = Slice(both, from, to)
+    before = Identity(old_last)
+}"""

@@ -29,10 +29,6 @@ WinogradTiling winograd_patches(ConvSizes sizes, int patch) {
     return (WinogradTiling){.sizes = sizes, .patch = patch, .patches = max_int(patches, 1)};
 }
 
-static int64_t position_count(const WinogradTiling *t) {
-    return (int64_t)(t->patch + 2) * (t->patch + 2);
-}
-
 int64_t winograd_blocks(const Target *target, WinogradTiling *t, int64_t weight_bytes) {
     const int panel = target->shared_panel ? target->shared_panel : t->tile_vectors * target->lanes;
     const int64_t patch_floats = t->sizes.channels + round_up(t->sizes.features, panel);
@@ -146,7 +142,7 @@ static void verify(const Verifier *verifier, Value node) {
     const WinogradTiling *t = node->tiling.details;
     const Size channels = fixed(t->sizes.channels), features = fixed(t->sizes.features),
                panel = fixed(stored_panel_of(&node->tiling));
-    const int64_t positions = (int64_t)(t->patch + 2) * (t->patch + 2);
+    const int64_t positions = position_count(t);
     verify_with_weights(
         verifier, node,
         (TensorType){node->inputs[1]->type, SHAPE(fixed(3), fixed(3), channels, features)});

@@ -25,6 +25,10 @@ typedef struct {
     double cycles;
 } WinogradTiling;
 
+static inline int64_t position_count(const WinogradTiling *t) {
+    return (int64_t)(t->patch + 2) * (t->patch + 2);
+}
+
 // Sets `patches`.
 WinogradTiling winograd_patches(ConvSizes sizes, int patch);
 // Once the tile is set: chooses the blocks for weights of this size, and returns their number.

@@ -78,7 +78,7 @@ static Value build(const Site *site, Node node) {
 static void verify(const Verifier *verifier, Value node) {
     const WinogradTiling *t = node->tiling.details;
     const Size features = fixed(t->sizes.features), panel = fixed(node->tiling.panel);
-    const int64_t positions = (int64_t)(t->patch + 2) * (t->patch + 2);
+    const int64_t positions = position_count(t);
     verify_with_weights(
         verifier, node,
         (TensorType){TYPE_I32, SHAPE(fixed(3), fixed(3), fixed(2 * t->sizes.channels), features)});
